@@ -1,0 +1,1 @@
+"""Errors, limits, atomic writes, progress and the thread budget."""
