@@ -1,0 +1,98 @@
+"""Threads that help a caller through a table of steps, and sleep when there is none."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from queue import SimpleQueue
+
+import numpy as np
+
+from visoc.base.arrays import Array, address
+from visoc.simd.driver import Column, Driver, State
+from visoc.simd.jit import link_all
+from visoc.simd.kernel import Kernel
+from visoc.simd.targets import Target
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.forget_threads()
+
+    def forget_threads(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._threads = 0
+
+    def start(self, jobs: Sequence[Callable[[], object]]) -> None:
+        with self._lock:
+            while self._threads < len(jobs):
+                threading.Thread(target=self._serve, args=(self._jobs,), name="visoc-worker", daemon=True).start()
+                self._threads += 1
+        for job in jobs:
+            self._jobs.put(job)
+
+    @staticmethod
+    def _serve(jobs: SimpleQueue[Callable[[], object]]) -> None:
+        while True:
+            jobs.get()()
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.forget_threads)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One kernel of a table. With `beside_previous`, it does not wait for the row before it."""
+
+    kernel: Kernel
+    weights_offset: int
+    parts: int
+    beside_previous: bool = False
+
+
+class StepTable:
+    """Linked rows, and the weights that they read."""
+
+    def __init__(self, rows: Sequence[Row], weights: Array, target: Target) -> None:
+        *kernels, driver = link_all([*(row.kernel for row in rows), Driver()], target)
+        self.weights, self.driver = weights, driver.call
+        self.table = np.zeros((len(rows) + 1, len(Column)), np.intp)  # a last row holds the count of all steps
+        steps = after = 0
+        for number, (row, kernel) in enumerate(zip(rows, kernels, strict=True)):
+            after = after if row.beside_previous else steps
+            self.table[number] = kernel.address, row.weights_offset, row.parts, steps, after
+            steps += row.parts
+        self.table[-1, Column.FIRST_STEP] = self.steps = steps
+
+
+class Run:
+    """One pass over some rows of a table. `scratch` has a line for each thread that may take part."""
+
+    def __init__(self, table: StepTable, rows: range, arena: Array, scratch: Array) -> None:
+        # The state is this run's alone, so a helper that wakes after the end finds every step taken.
+        self._state = np.zeros(State.CLAIMS + table.steps, np.int32)
+        self._table, self._rows, self._arena, self._scratch = table, rows, arena, scratch
+
+    def _drive(self, thread: int) -> bool:
+        table, scratch = self._table, self._scratch
+        return bool(
+            table.driver(
+                address(table.table), self._rows.start, self._rows.stop, address(self._state), address(self._arena),
+                address(table.weights), address(scratch) + thread * scratch.strides[0], thread, len(scratch),
+            )
+        )  # fmt: skip
+
+    def proceed(self) -> bool:
+        """Run or resume on the calling thread and its helpers. False if it was stopped before the end."""
+        self._state[State.STOP] = 0
+        if len(self._scratch) > 1:
+            _pool.start([partial(self._drive, thread) for thread in range(1, len(self._scratch))])
+        return self._drive(0)
+
+    def stop(self) -> None:
+        """From any thread: start no further step."""
+        self._state[State.STOP] = 1
