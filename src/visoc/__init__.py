@@ -1,0 +1,52 @@
+"""A vision SoC's whole chain on any CPU: decode, scale in YUV, run an exact int8 network, decode, encode."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from visoc.base.errors import (
+    ArgumentError, CalibrationError, Error, FileError, HubError, MediaError, MissingExtraError, MissingFileError,
+    ModelError,
+)  # fmt: skip
+
+if TYPE_CHECKING:
+    from visoc.codec.stills import read_image, write_image
+    from visoc.codec.video_reader import read_video
+    from visoc.codec.video_writer import write_video
+    from visoc.compiler.api import compile, load
+    from visoc.heads.result import Result
+    from visoc.image.frame import Frame
+    from visoc.image.placement import Placement
+    from visoc.image.preprocess import Preprocess
+    from visoc.runtime.model import Model
+
+# Each name is imported on first use, so that `import visoc` loads no heavy library.
+_HOMES = {
+    "codec.stills": ("read_image", "write_image"),
+    "codec.video_reader": ("read_video",),
+    "codec.video_writer": ("write_video",),
+    "compiler.api": ("compile", "load"),
+    "heads.result": ("Result",),
+    "image.frame": ("Frame",),
+    "image.placement": ("Placement",),
+    "image.preprocess": ("Preprocess",),
+    "runtime.model": ("Model",),
+}
+
+__all__ = [
+    "ArgumentError", "CalibrationError", "Error", "FileError", "Frame", "HubError", "MediaError", "MissingExtraError",
+    "MissingFileError", "Model", "ModelError", "Placement", "Preprocess", "Result", "compile", "load", "read_image",
+    "read_video", "write_image", "write_video",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("visoc")
+    for module, names in _HOMES.items():
+        if name in names:
+            return globals().setdefault(name, getattr(import_module(f"visoc.{module}"), name))
+    raise AttributeError(f"module 'visoc' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

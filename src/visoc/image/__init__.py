@@ -1,0 +1,1 @@
+"""Frames, pixel formats, colour, geometry, preprocessing and drawing."""

@@ -1,0 +1,127 @@
+"""The run-time arguments of an image kernel. Sizes and crops are all here, so a new one never compiles."""
+
+from __future__ import annotations
+
+import struct
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from visoc.base.arrays import CACHE_LINE, DType, address, aligned_empty
+from visoc.image.formats import Component
+from visoc.image.placement import Placement
+from visoc.simd import Index, Pointer, Vec, f64, i32, index, index_type, leave, u8, when
+
+_MAX_PLANES = 3
+_GEOMETRY_FIELDS = 13
+_JOB = struct.Struct(f"{_GEOMETRY_FIELDS + 2 * _MAX_PLANES}n")
+
+
+def pack_job(size: tuple[int, int], centered_chroma: bool, placement: Placement, rows: Sequence[int]) -> bytes:
+    """`rows` holds each plane's address and stride."""
+    region, scaled, offset, out = placement
+    return _JOB.pack(
+        *size, *region, *scaled, *offset, *out, centered_chroma, *rows, *[0] * (2 * _MAX_PLANES - len(rows))
+    )
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One direction of a placement, as values in a kernel."""
+
+    length: Vec  # of the source
+    start: Vec  # of the region
+    stop: Vec
+    scaled: Vec
+    offset: Vec
+    size: Vec  # of the output
+    centered_chroma: Vec
+
+    @property
+    def first(self) -> Vec:
+        """The first output position that shows the picture."""
+        return self.offset.max(0)
+
+    @property
+    def end(self) -> Vec:
+        return (self.offset + self.scaled).min(self.size)
+
+    @property
+    def count(self) -> Vec:
+        return self.end - self.first
+
+    def samples(self, subsampling: int) -> Vec:
+        return (self.length + (subsampling - 1)) // subsampling
+
+    def sample_range(self, subsampling: int) -> tuple[Vec, Vec]:
+        """The first and last sample that the region covers, as int32. Taps never leave them."""
+        return (self.start // subsampling).to(i32), ((self.stop - 1) // subsampling).to(i32)
+
+    def ratio(self, subsampling: int) -> Vec:
+        """Samples for each output pixel."""
+        return (self.stop - self.start).to(f64) / self.scaled.to(f64) / subsampling
+
+    def centre(self, shown: Vec) -> Vec:
+        """Where the centre of the `shown`-th visible output (int32) lies, in pixels from the source's edge."""
+        position = shown.min((self.count - 1).to(i32)).to(f64) + (self.first - self.offset).to(f64) + 0.5
+        return position * (self.stop - self.start).to(f64) / self.scaled.to(f64) + self.start.to(f64)
+
+    def position(self, shown: Vec, subsampling: int) -> Vec:
+        """The same, counted in samples from the first one's site."""
+        site = self.centered_chroma.to(f64) * ((subsampling - 1) / 2) + 0.5
+        return (self.centre(shown) - site) * (1 / subsampling)
+
+
+class Job:
+    """What `pack_job` wrote."""
+
+    def __init__(self, packed: Pointer) -> None:
+        fields = packed.view(index_type())
+        width, height, x1, y1, x2, y2, *rest, centered = (fields[k] for k in range(_GEOMETRY_FIELDS))
+        self.across = Axis(width, x1, x2, rest[0], rest[2], rest[4], centered)
+        self.down = Axis(height, y1, y2, rest[1], rest[3], rest[5], index(1))
+        self._planes = fields + _GEOMETRY_FIELDS
+
+    def row(self, plane: int, number: Vec) -> Pointer:
+        return Pointer.at(self._planes[2 * plane]) + index(number) * self.stride(plane)
+
+    def stride(self, plane: int) -> Vec:
+        return self._planes[2 * plane + 1]
+
+    def row_bytes(self, component: Component) -> Vec:
+        return self.across.samples(component.across) * component.step
+
+
+class Scratch:
+    """Hands out a kernel's scratch memory. A kernel that is given too little returns how much it needs."""
+
+    def __init__(self, memory: Pointer, capacity: Vec) -> None:
+        self._memory, self._capacity, self._used = memory, capacity, index(0)
+
+    def take(self, dtype: DType, count: Index) -> Pointer:
+        block = (self._memory + self._used).view(dtype)
+        self._used += (index(count) * dtype.itemsize + (CACHE_LINE - 1)) & -CACHE_LINE
+        return block
+
+    def check(self) -> None:
+        with when(self._used > self._capacity):
+            leave(self._used)
+
+
+class _ThreadScratch(threading.local):
+    memory = aligned_empty((0,), u8)
+    arguments = (0, 0)
+
+
+_scratch = _ThreadScratch()
+
+
+def call_with_scratch(kernel: Callable[..., int], *arguments: object) -> None:
+    """Call a kernel whose last two arguments are scratch and its size, with this thread's scratch."""
+    while needed := kernel(*arguments, *_scratch.arguments):
+        _scratch.memory = aligned_empty((needed,), u8)
+        _scratch.arguments = address(_scratch.memory), needed
+
+
+# A sampler yields a row, a column (both in the output) and one vector of floats for each component.
+Samples = Iterator[tuple[Vec, Vec, list[Vec]]]

@@ -1,0 +1,1 @@
+"""What tests share: definitions, generated models and files, and guarded memory."""
