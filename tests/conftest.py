@@ -6,6 +6,7 @@ import pytest
 
 from visoc.simd import TARGETS, runnable_targets
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # tests import ONNX Runtime before visoc can say so
 # Tests keep their kernels apart from the user's.
 os.environ.setdefault("VISOC_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "visoc"))
 

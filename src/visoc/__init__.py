@@ -4,7 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from visoc.base.errors import (
-    ArgumentError, CalibrationError, Error, FileError, HubError, MediaError, MissingExtraError, MissingFileError,
+    ArgumentError,
+    CalibrationError,
+    Error,
+    FileError,
+    HubError,
+    MediaError,
+    MissingExtraError,
+    MissingFileError,
     ModelError,
 )  # fmt: skip
 

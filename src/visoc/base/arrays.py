@@ -23,9 +23,9 @@ def round_up(value: int, multiple: int) -> int:
 
 
 def address(array: Array) -> int:
-    """Where an array's first element lies."""
+    """Where an array's first element lies. The first way is four times as fast, but not every array allows it."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # four times as fast as `array.ctypes`
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     except (TypeError, ValueError, BufferError):
         return array.ctypes.data
 

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,6 +51,12 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
             temporary.replace(final)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def check_writable(path: PathLike) -> None:
+    """Fail now, and not after a long job, if the file could not be made."""
+    with file_errors(path, "write"):
+        tempfile.TemporaryFile(dir=Path(path).parent).close()
 
 
 def write_bytes(path: PathLike, data: bytes) -> None:

@@ -41,7 +41,7 @@ def color_matrix(source: str, destination: str, color: str) -> Array:
     luma_of = f"{color.split('-')[0]}-full" if source == "yuv" else "bt601-full"
     from_rgb = {"rgb": np.eye(4)[:3], "yuv": forward[:3], "gray": _rgb_to_yuv(luma_of)[:1]}
     # Rounding makes exact zeros of the terms that cancel, so kernels can leave them out.
-    return np.round(from_rgb[destination] @ to_rgb[source], 10) + 0.0
+    return np.asarray(np.round(from_rgb[destination] @ to_rgb[source], 10))
 
 
 def convert_color(rgb: tuple[float, ...], model: str, color: str) -> Array:

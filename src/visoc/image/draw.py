@@ -85,3 +85,7 @@ class Canvas:
             self._paint(*side, color)
         if caption:
             self.caption(caption, x1, y1 - self.line_height, color)
+
+    def dot(self, point: Array, color: Color) -> None:
+        x, y = (round(float(place) / 2) * 2 for place in point)
+        self._paint(x - self._thickness, y - self._thickness, x + self._thickness, y + self._thickness, color)

@@ -28,9 +28,14 @@ class Frame:
     __slots__ = ("_rows", "color", "pixel_format", "planes", "siting", "size", "time")
 
     def __init__(
-        self, planes: Sequence[Array], format: str, *, color: str | None = None, siting: str = "left",
+        self,
+        planes: Sequence[Array],
+        format: str,
+        *,
+        color: str | None = None,
+        siting: str = "left",
         time: float | None = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.pixel_format = pixel_format(format)
         if not planes or not all(isinstance(plane, np.ndarray) and plane.dtype == _BYTE for plane in planes):
             raise ArgumentError("a frame's planes must be NumPy arrays of uint8")
@@ -50,9 +55,17 @@ class Frame:
 
     @classmethod
     def from_buffer(
-        cls, data: Any, format: str, size: Size, *, stride: int | None = None, rows: int | None = None,
-        color: str | None = None, siting: str = "left", time: float | None = None,
-    ) -> Frame:  # fmt: skip
+        cls,
+        data: Any,
+        format: str,
+        size: Size,
+        *,
+        stride: int | None = None,
+        rows: int | None = None,
+        color: str | None = None,
+        siting: str = "left",
+        time: float | None = None,
+    ) -> Frame:
         """View a buffer whose planes follow each other.
 
         `stride` is the bytes in a row of the first plane, and `rows` is its rows, padding included.

@@ -11,9 +11,29 @@ from dataclasses import dataclass
 from visoc.image.formats import Component
 from visoc.image.job import Axis, Job, Samples, Scratch
 from visoc.simd import (
-    Pointer, Var, Vec, concat, const, dot2, f32, f64, i16, i32, i64, index, iota, lookup, loop, select, select_pointer,
-    stack_array, target, u8, u16, when,
-)  # fmt: skip
+    Pointer,
+    Var,
+    Vec,
+    concat,
+    const,
+    dot2,
+    f32,
+    f64,
+    i16,
+    i32,
+    i64,
+    index,
+    iota,
+    lookup,
+    loop,
+    select,
+    select_pointer,
+    stack_array,
+    target,
+    u8,
+    u16,
+    when,
+)
 
 ONE = 1 << 14  # the sum of two weights, and so the factor by which samples come out too large
 _TAP_BYTES = 8  # holds two neighbouring pixels of any format

@@ -78,4 +78,4 @@ class Placement(NamedTuple):
         """(..., 4) boxes of the output, in pixels of the source and clipped to the region."""
         corners = np.asarray(boxes, np.float32)
         low, high = np.array([self.region[:2], self.region[2:]], np.float32)
-        return np.minimum(np.maximum(self.points_to_source(corners.reshape(-1, 2)), low), high).reshape(corners.shape)
+        return self.points_to_source(corners.reshape(-1, 2)).clip(low, high).reshape(corners.shape)

@@ -67,10 +67,21 @@ class Preprocess:
     """
 
     def __init__(
-        self, size: Size, *, fit: str = "letterbox", order: str = "rgb", mean: ArrayLike = 0, std: ArrayLike = 255,
-        pad: ArrayLike = 114, interpolation: str = "linear", layout: str = "nchw", dtype: DTypeLike = "float32",
-        scale: float | None = None, zero_point: int | None = None, crop_fraction: float = 1.0,
-    ) -> None:  # fmt: skip
+        self,
+        size: Size,
+        *,
+        fit: str = "letterbox",
+        order: str = "rgb",
+        mean: ArrayLike = 0,
+        std: ArrayLike = 255,
+        pad: ArrayLike = 114,
+        interpolation: str = "linear",
+        layout: str = "nchw",
+        dtype: DTypeLike = "float32",
+        scale: float | None = None,
+        zero_point: int | None = None,
+        crop_fraction: float = 1.0,
+    ) -> None:
         width, height = self.size = check_size(size)
         check_choice("fit", fit, FITS)
         check_choice("order", order, ORDERS)
@@ -88,9 +99,12 @@ class Preprocess:
         interleaved, self.dtype = layout == "nhwc", np.dtype(dtype)
         self.shape = (1, height, width, channels) if interleaved else (1, channels, height, width)
         self._destination = Destination(
-            self.dtype, interleaved, width * (channels if interleaved else 1), width * height,
+            self.dtype,
+            interleaved,
+            width * (channels if interleaved else 1),
+            width * height,
             _quantisation(self.dtype, scale, zero_point),
-        )  # fmt: skip
+        )
         self._prepared: dict[tuple[str, str, Destination], tuple[Callable[..., int], bytes]] = {}
 
     def __call__(

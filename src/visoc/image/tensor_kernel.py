@@ -12,8 +12,20 @@ from visoc.image.formats import FORMATS
 from visoc.image.job import Job, Scratch
 from visoc.image.linear import ONE, sample_two_taps
 from visoc.simd import (
-    Pointer, Vec, f32, i32, index, interleave, loop, quantize_lanes, select, select_pointer, stack_array, target, when,
-)  # fmt: skip
+    Pointer,
+    Vec,
+    f32,
+    i32,
+    index,
+    interleave,
+    loop,
+    quantize_lanes,
+    select,
+    select_pointer,
+    stack_array,
+    target,
+    when,
+)
 
 INTERPOLATIONS = ("nearest", "linear", *FILTERS)
 
@@ -54,9 +66,15 @@ class TensorKernel:
     interleaved: bool
 
     def emit(
-        self, packed_job: Pointer, constants: Pointer, out: Pointer, row_stride: Vec, plane_stride: Vec,
-        memory: Pointer, capacity: Vec,
-    ) -> None:  # fmt: skip
+        self,
+        packed_job: Pointer,
+        constants: Pointer,
+        out: Pointer,
+        row_stride: Vec,
+        plane_stride: Vec,
+        memory: Pointer,
+        capacity: Vec,
+    ) -> None:
         job, scratch, lanes = Job(packed_job), Scratch(memory, capacity), target().lanes
         scale, (zero, low, high) = constants.view(f32)[0], (constants.view(i32)[k] for k in (1, 2, 3))
         channels = [

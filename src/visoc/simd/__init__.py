@@ -5,7 +5,17 @@ from visoc.simd.control import leave, loop, repeat_while, when
 from visoc.simd.jit import link
 from visoc.simd.kernel import Kernel, assembly, object_code
 from visoc.simd.memory import Pointer, Var, select_pointer, stack_array
-from visoc.simd.primitives import broadcast_groups, dot, dot2, dot4, lookup, narrow, quantize_lanes, round_half_even
+from visoc.simd.primitives import (
+    broadcast_groups,
+    dot,
+    dot2,
+    dot4,
+    in_order,
+    lookup,
+    narrow,
+    quantize_lanes,
+    round_half_even,
+)
 from visoc.simd.targets import TARGETS, Target, host_target, runnable_targets
 from visoc.simd.vector import (
     Index,
@@ -31,8 +41,8 @@ from visoc.simd.vector import (
 
 __all__ = [
     "TARGETS", "Index", "Kernel", "Pointer", "Target", "Var", "Vec", "assembly", "broadcast_groups", "concat", "const",
-    "dot", "dot2", "dot4", "f32", "f64", "host_target", "i8", "i16", "i32", "i64", "index", "index_type", "interleave",
-    "iota", "leave", "link", "lookup", "loop", "narrow", "object_code", "quantize_lanes", "repeat_while",
+    "dot", "dot2", "dot4", "f32", "f64", "host_target", "i8", "i16", "i32", "i64", "in_order", "index", "index_type",
+    "interleave", "iota", "leave", "link", "lookup", "loop", "narrow", "object_code", "quantize_lanes", "repeat_while",
     "round_half_even", "runnable_targets", "select", "select_pointer", "stack_array", "target", "transpose", "u8",
     "u16", "u32", "when",
 ]  # fmt: skip

@@ -43,9 +43,17 @@ class Driver:
     """
 
     def emit(
-        self, table: Pointer, first: Vec, last: Vec, state: Pointer, arena: Pointer, weights: Pointer,
-        scratch: Pointer, thread: Vec, threads: Vec,
-    ) -> Vec:  # fmt: skip
+        self,
+        table: Pointer,
+        first: Vec,
+        last: Vec,
+        state: Pointer,
+        arena: Pointer,
+        weights: Pointer,
+        scratch: Pointer,
+        thread: Vec,
+        threads: Vec,
+    ) -> Vec:
         table, state = table.view(index_type()), state.view(i32)
         skipped = table[first * len(Column) + Column.FIRST_STEP]
 

@@ -1,7 +1,7 @@
 """Our own approximations. They use only IEEE add, multiply and divide, so every CPU gives the same bits."""
 
 from visoc.simd.primitives import round_half_even
-from visoc.simd.vector import Vec, f32, i32
+from visoc.simd.vector import Vec, f32, i32, intrinsic
 
 _LOG2_E = 1.4426950408889634
 # 2**t - 1 on [-0.5, 0.5], highest power first, without the constant term.
@@ -32,3 +32,8 @@ def silu(x: Vec) -> Vec:
     for _ in range(5):
         decay = decay * decay
     return x / (decay + 1.0)
+
+
+def sqrt(x: Vec) -> Vec:
+    """Correctly rounded, as IEEE requires of every CPU."""
+    return intrinsic(f"llvm.sqrt.{x.suffix}", x.dtype, x.lanes, x)

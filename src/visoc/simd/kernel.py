@@ -74,18 +74,21 @@ def _emit_module(kernel: Kernel, target: Target, symbol: str) -> str:
 
 @contextmanager
 def _optimised(kernel: Kernel, target: Target, symbol: str) -> Iterator[Any]:
-    with llvm_lock, llvm.create_context() as context:
-        with llvm.parse_assembly(_emit_module(kernel, target, symbol), context) as module:
-            module.verify()
-            # Kernels are vectorised and scheduled by their authors, so a short clean-up is all that they need.
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.add_simplify_cfg_pass()
-            passes.add_loop_rotate_pass()
-            passes.add_instruction_combine_pass()
-            passes.add_simplify_cfg_pass()
-            passes.run(module, llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options(2)))
-            yield module
+    with (
+        llvm_lock,
+        llvm.create_context() as context,
+        llvm.parse_assembly(_emit_module(kernel, target, symbol), context) as module,
+    ):
+        module.verify()
+        # Kernels are vectorised and scheduled by their authors, so a short clean-up is all that they need.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options(2)))
+        yield module
 
 
 def object_code(kernel: Kernel, target: Target, symbol: str = SYMBOL) -> bytes:

@@ -1,11 +1,12 @@
 """The only code that names instructions. Each primitive ends with the portable form that defines it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from llvmlite import ir
 
 from visoc.base.arrays import DType
-from visoc.simd.context import target
+from visoc.simd.context import builder, target
 from visoc.simd.memory import Pointer, stack_array
 from visoc.simd.vector import Vec, concat, const, i8, i16, i32, i64, index, intrinsic, select, u8, u16
 
@@ -58,14 +59,27 @@ def dot(total: Vec, a: Vec, b: Vec) -> Vec:
     return total + a.to(i32) * b.to(i32) if depth == 1 else {2: dot2, 4: dot4}[depth](total, a, b)
 
 
-def broadcast_groups(source: Pointer, count: int, depth: int) -> list[Vec]:
-    """`count` groups of `depth` elements from memory, each repeated for every lane of a `dot`."""
-    lanes = target().lanes
-    group = {2: i16, 4: i32}[depth * source.dtype.itemsize]
-    if target().family in ("aarch64", "arm") and count > 1:
-        loaded = source.view(group).load(0, count)  # NEON multiplies by a lane of a register
-        return [loaded.take([k] * lanes).view(source.dtype) for k in range(count)]
-    return [source.view(group)[k].splat(lanes).view(source.dtype) for k in range(count)]
+def in_order(value: Vec) -> Vec:
+    """`value`, which is to be computed before any later one that is marked so. This costs no instruction.
+
+    Left alone, LLVM finishes one sum of a tile before it starts the next, and spills the operands that they share.
+    """
+    constraint = {"x86": "=v,0", "aarch64": "=w,0", "arm": "=w,0"}.get(target().family)
+    if not constraint:
+        return value
+    signature = ir.FunctionType(value.ir.type, [value.ir.type])
+    return Vec(builder().asm(signature, "", constraint, [value.ir], side_effect=True), value.dtype, value.lanes)
+
+
+def broadcast_groups(source: Pointer, count: int, depth: int) -> Iterator[Vec]:
+    """`count` groups of `depth` elements, each repeated for every lane of a `dot`, loaded as they are asked for."""
+    groups = source.view({2: i16, 4: i32}[depth * source.dtype.itemsize])
+    # NEON multiplies by one lane of a register, where x86 broadcasts as it loads.
+    per_load = max(1, {"aarch64": 16, "arm": 8}.get(target().family, 0) // groups.dtype.itemsize)
+    for first in range(0, count, per_load):
+        loaded = groups.load(first, 1 << (min(per_load, count - first) - 1).bit_length())
+        for lane in range(min(per_load, count - first)):
+            yield loaded[lane].splat(target().lanes).view(source.dtype)
 
 
 def lookup(tables: Sequence[Vec], picks: Vec) -> Vec:

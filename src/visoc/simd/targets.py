@@ -32,9 +32,16 @@ class Target:
 
 def _x86(name: str, features: str, lanes: int, byte_dot: Literal["uint8"] | None = None, window: int = 16) -> Target:
     return Target(
-        name, "x86", "x86_64-unknown-linux-gnu", "x86-64-v3", tuple(features.split()), lanes, 2 * lanes, byte_dot,
+        name,
+        "x86",
+        "x86_64-unknown-linux-gnu",
+        "x86-64-v3",
+        tuple(features.split()),
+        lanes,
+        2 * lanes,
+        byte_dot,
         window=window,
-    )  # fmt: skip
+    )
 
 
 _AVX2 = "avx2 bmi bmi2 fma f16c lzcnt movbe"

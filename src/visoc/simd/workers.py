@@ -81,10 +81,17 @@ class Run:
         table, scratch = self._table, self._scratch
         return bool(
             table.driver(
-                address(table.table), self._rows.start, self._rows.stop, address(self._state), address(self._arena),
-                address(table.weights), address(scratch) + thread * scratch.strides[0], thread, len(scratch),
+                address(table.table),
+                self._rows.start,
+                self._rows.stop,
+                address(self._state),
+                address(self._arena),
+                address(table.weights),
+                address(scratch) + thread * scratch.strides[0],
+                thread,
+                len(scratch),
             )
-        )  # fmt: skip
+        )
 
     def proceed(self) -> bool:
         """Run or resume on the calling thread and its helpers. False if it was stopped before the end."""
