@@ -1,0 +1,1 @@
+"""Stills, video and folders of them, in and out."""
