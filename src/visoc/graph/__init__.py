@@ -1,0 +1,1 @@
+"""ONNX graphs: loading, shapes, rewriting passes, and matching quantised layers."""
