@@ -1,0 +1,1 @@
+"""From a network's last tensors to results."""
