@@ -1,0 +1,197 @@
+"""Calibration data as input tensors. They wait on disk, so memory does not grow with their number."""
+
+import hashlib
+import logging
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Self, TypeVar
+
+import numpy as np
+
+from visoc.base.arrays import Array, ceil_div
+from visoc.base.errors import ArgumentError, CalibrationError, MediaError
+from visoc.base.files import PathLike, file_errors, read_text
+from visoc.base.progress import track
+from visoc.codec.sources import Source, find_sources
+from visoc.codec.stills import read_image
+from visoc.codec.video_reader import read_video
+from visoc.image.frame import Frame
+from visoc.image.preprocess import Preprocess
+from visoc.runtime.model import Model
+
+_log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Item = PathLike | Frame | Array
+Calibration = Item | Iterable[Item]
+Tensors = dict[str, Array]
+
+MOST_SAMPLES = 128  # more change the ranges little
+FEWEST_SAMPLES = 4
+ADVISED_SAMPLES = 16
+_BLANK_SPREAD = 2.0  # the standard deviation, in levels, of a picture of nothing
+
+
+class Store(Sequence[Tensors]):
+    """Sets of named tensors in a temporary folder."""
+
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="visoc-")
+        self._names: list[list[str]] = []
+
+    def append(self, tensors: Mapping[str, Array]) -> None:
+        with file_errors(self._folder.name, "keep calibration data in"), self._path(len(self)).open("wb") as file:
+            for array in tensors.values():
+                np.save(file, array)
+        self._names.append(list(tensors))
+
+    def _path(self, number: int) -> Path:
+        return Path(self._folder.name, str(number))
+
+    def __getitem__(self, number: int) -> Tensors:  # type: ignore[override]
+        names = self._names[number]
+        with self._path(number).open("rb") as file:
+            return {name: np.load(file) for name in names}
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._folder.cleanup()
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    count = min(count, len(items))
+    return [items[number * len(items) // count] for number in range(count)]
+
+
+def _read_npy(path: PathLike) -> Array:
+    try:
+        with file_errors(path, "read"):
+            return np.lib.format.open_memmap(path, "r")
+    except (ValueError, EOFError):
+        raise CalibrationError(f"cannot read {path}: it is not a .npy file of numbers, or it is cut short") from None
+
+
+def _listed(path: Path) -> list[PathLike]:
+    """A path on each line: beside the list, or else from the working folder."""
+    lines = [line.strip().strip('"').replace("\\", "/") for line in read_text(path).splitlines()]
+    names = [line for line in lines if line and not line.startswith("#")]
+    if not names:
+        raise CalibrationError(f"{path} lists no files")
+    return [name if Path(name).exists() and not (path.parent / name).exists() else path.parent / name for name in names]
+
+
+class CalibrationData:
+    """Pictures, videos, folders, list files and frames; or else one array or `.npy` file for each input."""
+
+    def __init__(self, calibration: Calibration) -> None:
+        single = isinstance(calibration, str | os.PathLike | Frame | np.ndarray)
+        items: Iterable[object] = [calibration] if single or not isinstance(calibration, Iterable) else calibration
+        self.arrays: list[Array] = []
+        self.files: list[PathLike] = []
+        self._pictures: list[Source | Frame] = []
+        for item in items:
+            if isinstance(item, Frame):
+                self._pictures.append(item)
+                if not isinstance(items, Sequence) and len(self._pictures) == MOST_SAMPLES:
+                    break  # a camera has no end
+            elif isinstance(item, np.ndarray):
+                self.arrays.append(item)
+            elif not isinstance(item, str | os.PathLike):
+                raise ArgumentError(
+                    f"calibrate takes paths, frames or arrays of input tensors, not {type(item).__name__}"
+                )
+            elif Path(item).suffix.lower() == ".npy":
+                self.files.append(item)
+                self.arrays.append(_read_npy(item))
+            else:
+                sources = find_sources(
+                    _listed(Path(item)) if Path(item).suffix.lower() in (".txt", ".list") else [item]
+                )
+                self.files += [item, *(source.location for source in sources)]
+                self._pictures += sources
+        if bool(self.arrays) == bool(self._pictures):
+            raise CalibrationError("calibration needs either pictures or ready tensors")
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]] | None:
+        """What ready tensors say of the inputs' shapes. Their first axis counts the samples."""
+        return [(1, *array.shape[1:]) for array in self.arrays] or None
+
+    def frames(self, most: int = MOST_SAMPLES) -> Iterator[Frame]:
+        chosen = spread(self._pictures, most)
+        videos = sum(isinstance(item, Source) and not item.is_picture for item in chosen)
+        for item in chosen:
+            try:
+                if isinstance(item, Frame):
+                    yield item
+                elif item.is_picture:
+                    yield read_image(item.location)
+                else:
+                    with read_video(item.location) as video:
+                        yield from video.spread((most - len(chosen)) // videos + 1)
+            except MediaError as error:
+                if not (isinstance(item, Source) and item.folder):
+                    raise
+                _log.warning("%s", error)
+
+    def _ready_tensors(self, shapes: Mapping[str, tuple[int, ...]]) -> Iterator[list[Array] | None]:
+        for (name, shape), array in zip(shapes.items(), self.arrays, strict=True):
+            if (
+                not array.ndim
+                or array.shape[1:] != shape[1:]
+                or len(array) != len(self.arrays[0])
+                or array.dtype.kind not in "biuf"
+            ):
+                raise CalibrationError(
+                    f"the input {name!r} needs numbers of shape {('N', *shape[1:])}, not {array.dtype} {array.shape}"
+                )
+        for number in spread(range(len(self.arrays[0])), MOST_SAMPLES):
+            sample = [np.array(array[number : number + 1]) for array in self.arrays]
+            if not all(np.isfinite(tensor).all() for tensor in sample):
+                raise CalibrationError(f"calibration sample {number} holds NaN or infinity")
+            yield sample if any(tensor.size == 1 or tensor.min() < tensor.max() for tensor in sample) else None
+
+    def _preprocessed(self, preprocess: Preprocess) -> Iterator[list[Array] | None]:
+        thumbnail = Preprocess((64, 64), fit="stretch", std=1)
+        for frame in self.frames():
+            yield [preprocess(frame)[0]] if thumbnail(frame)[0].std((2, 3)).max() >= _BLANK_SPREAD else None
+
+    def fill(self, store: Store, model: Model, *, calibrating: bool = True) -> None:
+        """Store the samples that are neither blank nor repeats, as tensors of the inputs' shapes and types."""
+        shapes = {port.name: model.graph.shape(port.name) for port in model.inputs}
+        if self.arrays:
+            samples = self._ready_tensors(shapes)
+        elif model.preprocess:
+            samples = self._preprocessed(model.preprocess)
+        else:
+            raise CalibrationError("this model's inputs are not one picture, so calibrate it on .npy tensors")
+        seen, blank, repeated = set(), 0, 0
+        for sample in track(samples, "Reading samples"):
+            digest = hashlib.sha256(b"".join(tensor.tobytes() for tensor in sample)).digest() if sample else None
+            blank, repeated = blank + (not sample), repeated + (digest in seen)
+            if sample and digest not in seen:
+                seen.add(digest)
+                pairs = zip(model.inputs, sample, strict=True)
+                store.append(
+                    {port.name: tensor.astype(port.dtype).repeat(shapes[port.name][0], 0) for port, tensor in pairs}
+                )
+        left_out = f" ({blank} blank and {repeated} repeated were left out)" * bool(blank or repeated)
+        advice = f"give {ADVISED_SAMPLES} or more varied pictures of what the model will see"
+        if len(store) < (FEWEST_SAMPLES if calibrating else 1):
+            raise CalibrationError(f"too few calibration samples: {len(store)}{left_out}; {advice}")
+        if calibrating and (len(store) < ADVISED_SAMPLES or left_out):
+            _log.warning(
+                "calibrating on %d samples%s%s", len(store), left_out, f"; {advice}" * (len(store) < ADVISED_SAMPLES)
+            )
+
+
+def split_held_out(count: int) -> tuple[list[int], list[int]]:
+    """Which samples calibrate, and which check the result: every fourth."""
+    return [k for k in range(count) if k % 4 != 3], [4 * k + 3 for k in range(ceil_div(count - 3, 4))]

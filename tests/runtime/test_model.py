@@ -1,0 +1,151 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from support import networks
+from support.graphs import Net, run_onnxruntime
+
+import visoc
+from visoc.engine import plan
+from visoc.engine.plan import Stage
+from visoc.tools.rivals import quantise_with_onnxruntime
+
+FRAMES = networks.frames(8)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "int8.onnx"
+    visoc.compile(networks.yolov8(), FRAMES, ranges="min-max").save(path)
+    return path
+
+
+def test_the_file_is_standard_onnx_with_its_recipe(saved):
+    model = onnx.load(saved)
+    onnx.checker.check_model(model, full_check=True)
+    assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", 21)]
+    stored = json.loads({entry.key: entry.value for entry in model.metadata_props}["visoc"])
+    assert (stored["format"], stored["recipe"]["labels"]) == (1, ["thing 0", "thing 1", "thing 2"])
+    ours = visoc.load(saved)
+    tensor = ours.preprocess(FRAMES[0])[0]
+    error = abs(ours.forward(tensor)[0] - run_onnxruntime(saved, tensor)[0])[0]
+    assert error[:4].max() < 2
+    assert error[4:].max() < 0.02
+    assert abs(run_onnxruntime(saved, tensor, optimise=True)[0] - ours.forward(tensor)[0])[0, 4:].max() < 0.05
+
+
+def test_a_file_of_format_1_still_opens_whole():
+    path = Path(__file__).parent / "format-1.onnx"
+    model = visoc.load(path)
+    assert (model.recipe.head.kind, model.recipe.labels[2], model.preprocess.size) == ("yolov8", "thing 2", (96, 64))
+    assert all(isinstance(segment, Stage) for segment in model.network.segments)
+    scores = run_onnxruntime(path, model.preprocess(FRAMES[0])[0])[0][0, 4:]
+    assert model.predict(FRAMES[0]).scores[0] == pytest.approx(scores.max(), abs=0.02)
+
+
+def test_many_threads_can_share_a_model_that_has_threads_of_its_own(saved, monkeypatch):
+    expected = [visoc.load(saved, threads=1).predict(frame, 0.1).boxes for frame in FRAMES]
+    monkeypatch.setattr(plan, "_SMALLEST_SHARE_CYCLES", 1)  # so that even these tiny layers are shared
+    monkeypatch.setattr("visoc.runtime.model.thread_budget", lambda threads: 3)
+    model = visoc.load(saved)
+    assert max(row.parts for row in model.network.plan.rows) == 3
+    with ThreadPoolExecutor(4) as pool:
+        for found, boxes in zip(
+            pool.map(lambda frame: model.predict(frame, 0.1), FRAMES * 20), expected * 20, strict=True
+        ):
+            np.testing.assert_array_equal(found.boxes, boxes)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_segments_take_turns_with_onnxruntime(random, batch):
+    net = Net()
+    first = net("Relu", net.conv(net("Abs", net.input([batch, 3, 8, 8])), 3, 8, 3))
+    second = net.conv(net("Softplus", net.conv(first, 8, 8)), 8, 8)
+    data = net.model(net("Cos", net.conv(net("Add", first, second), 8, 4)), first)
+    model = visoc.compile(data, random.normal(0, 1, (32, 3, 8, 8)))
+    assert [isinstance(segment, Stage) for segment in model.network.segments] == [False, True, False, True, False]
+    x = random.normal(0, 0.7, (batch, 3, 8, 8)).astype(np.float32)
+    for ours, theirs in zip(model.forward(x), run_onnxruntime(data, x), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=0.12)
+
+
+@pytest.mark.parametrize(("per_channel", "activations"), [(True, "QUInt8"), (False, "QInt8"), (True, "QInt8")])
+@pytest.mark.parametrize("weights", ["QInt8", "QUInt8"])
+def test_another_tools_quantised_model_runs_on_the_engine(tmp_path, monkeypatch, per_channel, activations, weights):
+    from onnxruntime import quantization
+
+    if (activations, weights) == ("QInt8", "QUInt8"):
+        activations = "QUInt8"  # the one pairing that it refuses to make
+    types = {"activation_type": quantization.QuantType[activations], "weight_type": quantization.QuantType[weights]}
+    quantise = quantization.quantize_static
+    monkeypatch.setattr(
+        quantization, "quantize_static", lambda *a, **k: quantise(*a, **k | types | {"per_channel": per_channel})
+    )
+    original = visoc.load(networks.yolov8())
+    tensors = [original.preprocess(frame)[0] for frame in FRAMES]
+    quantise_with_onnxruntime(original, tensors, tmp_path / "theirs.onnx")
+    model = visoc.load(tmp_path / "theirs.onnx")
+    assert all(isinstance(segment, Stage) for segment in model.network.segments[: model.network.body_length])
+    expected = run_onnxruntime(tmp_path / "theirs.onnx", tensors[0])[0][0, 4:]
+    assert abs(model.forward(tensors[0])[0][0, 4:] - expected).mean() < 0.002
+    assert model.predict(FRAMES[0]).scores[0] == pytest.approx(expected.max(), abs=0.02)
+
+
+def test_wrong_inputs_are_refused(saved):
+    model = visoc.load(saved)
+    for inputs in (
+        [np.zeros((1, 3, 64, 95))],
+        [np.zeros((3, 64, 96))],
+        [],
+        ["text"],
+        [np.zeros((0, 3, 64, 96))],
+        [1.0],
+    ):
+        with pytest.raises(visoc.ArgumentError, match="input"):
+            model.forward(*inputs)
+    with pytest.raises(visoc.ArgumentError, match="threshold"):
+        model.predict(FRAMES[0], float("nan"))
+    with pytest.raises(visoc.ArgumentError, match="also an input"):
+        model.save(saved)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda stored: stored.update(format=2), "upgrade visoc"),
+        (lambda stored: stored["recipe"]["preprocess"].update(size=[960, 640]), "the model takes"),
+        (lambda stored: stored["recipe"]["head"]["levels"][0]["tensors"].reverse(), "cannot read these tensors"),
+        (
+            lambda stored: stored["recipe"]["head"]["levels"][0].update(tensors=["x", "nothing"]),
+            "cannot read these tensors",
+        ),
+        (lambda stored: stored["recipe"]["labels"].pop(), "3 classes"),
+        (lambda stored: stored["recipe"].update(code="print(1)"), "damaged"),
+        (lambda stored: stored.clear(), "damaged"),
+    ],
+)
+def test_a_recipe_that_does_not_fit_is_refused_at_load(saved, edit, message):
+    model = onnx.load(saved)
+    entry = next(entry for entry in model.metadata_props if entry.key == "visoc")
+    edit(stored := json.loads(entry.value))
+    entry.value = json.dumps(stored)
+    with pytest.raises(visoc.ModelError, match=message):
+        visoc.load(model.SerializeToString())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_damaged_file_loads_and_runs_or_gives_our_error(saved, seed):
+    good, random, refused = np.fromfile(saved, np.uint8), np.random.default_rng(seed), 0
+    for _ in range(25):
+        data = good.copy()
+        data[random.integers(0, len(data), 2)] = random.integers(0, 256, 2)
+        try:
+            model = visoc.load(data.tobytes())
+            model.forward(np.zeros((1, 3, 64, 96)))
+            model.predict(FRAMES[0])
+        except visoc.Error:
+            refused += 1
+    assert refused
