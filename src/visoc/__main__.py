@@ -1,0 +1,3 @@
+from visoc.cli import main
+
+main()

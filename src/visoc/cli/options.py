@@ -1,0 +1,41 @@
+"""Arguments that several commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from visoc.base.errors import ArgumentError
+from visoc.base.limits import Size, check_size
+
+ModelName = Annotated[str, Argument(metavar="MODEL", help="An ONNX file, or a hub name such as timm/resnet18.a1_in1k.")]
+PresetName = Annotated[
+    str | None,
+    Option(
+        "--preset",
+        metavar="NAME",
+        help="imagenet, yolov5, yolov8, yolox, yunet, ultraface or raw; if the file does not say.",
+    ),
+]
+SizeText = Annotated[str | None, Option("--size", metavar="WxH", help="The input size, for a model whose own is free.")]
+LabelFile = Annotated[Path | None, Option("--labels", metavar="FILE", help="Class names, one on each line.")]
+Threads = Annotated[
+    int | None, Option("--threads", metavar="N", help="At most this many busy threads; all cores by default.")
+]
+JsonPath = Annotated[str | None, Option("--json", metavar="PATH|-", help="Write JSON here; - is standard output.")]
+
+
+def parse_size(text: str | None) -> Size | None:
+    if text is None:
+        return None
+    if not (parts := re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX*,\u00d7]\s*(\d{1,9})\s*)?", text)):
+        raise ArgumentError(f"--size takes WIDTHxHEIGHT, such as 640x480, not {text!r}")
+    return check_size((int(parts[1]), int(parts[2] or parts[1])))
+
+
+def parse_pins(pins: list[str] | None) -> dict[str, str]:
+    for pin in pins or ():
+        if "=" not in pin:
+            raise ArgumentError(f"--precision takes LAYER=int8, LAYER=int16 or LAYER=float, not {pin!r}")
+    return {layer: precision for layer, _, precision in (pin.rpartition("=") for pin in pins or ())}

@@ -1,0 +1,1 @@
+"""Sources through a model into sinks, with decoding, inference and encoding overlapped."""
