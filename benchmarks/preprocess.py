@@ -4,9 +4,10 @@ import itertools
 
 import cv2
 import numpy as np
-from timing import race, show
+from tables import show
 
 import visoc
+from visoc.tools.rivals import race
 
 PAD = 114
 
