@@ -36,12 +36,15 @@ class Subject:
         preprocess = self.load_float().preprocess
         return [preprocess(visoc.read_image(path))[0] for path in pictures]
 
-    def file(self, maker, fold=0):
-        """The model as `maker` quantises it on one fold of four, made once."""
-        path = BUILD / f"{self.name}.{maker}.{fold}.{'xml' if maker == 'nncf' else 'onnx'}"
+    def file(self, maker, fold=0, body=False):
+        """The model as `maker` quantises it on one fold of four, made once. The `body` ends at the head's tensors."""
+        path = BUILD / f"{self.name}{'.body' * body}.{maker}.{fold}.{'xml' if maker == 'nncf' else 'onnx'}"
         if not path.exists():
             BUILD.mkdir(parents=True, exist_ok=True)
-            MAKERS[maker](self, self.pictures[fold::4], path)
+            model = self.load_float()
+            if body:
+                model = visoc.Model(model.graph.cut(model.graph.inputs, model.recipe.head.tensors), model.recipe)
+            MAKERS[maker](self, model, self.pictures[fold::4], path)
         return path
 
 
@@ -64,28 +67,26 @@ SUBJECTS = {
 }
 
 
-def _float(subject, _pictures, path):
+def _float(_subject, model, _pictures, path):
     """The float model with fixed shapes and folded constants, which is the peers' best case."""
-    graph = subject.load_float().graph
-    model = graph.to_onnx()
-    onnx.save(onnx.shape_inference.infer_shapes(model), path)
+    onnx.save(onnx.shape_inference.infer_shapes(model.graph.to_onnx()), path)
 
 
-def _visoc(subject, pictures, path):
+def _visoc(subject, _model, pictures, path):
     visoc.compile(subject.location, pictures, preset=subject.preset, size=subject.size).save(path)
 
 
-def _onnxruntime(subject, pictures, path):
-    quantise_with_onnxruntime(subject.load_float(), subject.tensors(pictures), path)
+def _onnxruntime(subject, model, pictures, path):
+    quantise_with_onnxruntime(model, subject.tensors(pictures), path)
 
 
-def _nncf(subject, pictures, path):
+def _nncf(subject, model, pictures, path):
     import nncf
     import openvino
 
-    model = openvino.Core().read_model(subject.file("float"))
-    data = nncf.Dataset(subject.tensors(pictures))
-    quantised = nncf.quantize(model, data, preset=nncf.QuantizationPreset.MIXED, subset_size=len(pictures))
+    nncf.disable_logging()
+    theirs, data = openvino.Core().read_model(model.graph.to_onnx().SerializeToString()), subject.tensors(pictures)
+    quantised = nncf.quantize(theirs, nncf.Dataset(data), preset=nncf.QuantizationPreset.MIXED, subset_size=len(data))
     openvino.save_model(quantised, path, compress_to_fp16=False)
 
 

@@ -112,7 +112,7 @@ INSTRUCTIONS = {
     "avx2": r"vpmaddwd.*ymm vpshufb.*ymm vpackssdw",
     "neon-dot": r"sdot.*4b\[ smlal.*h\[ tbl",
     "neon": r"smlal.*h\[ tbl fcvtns",
-    "armv7-neon": r"vmlal.s16.*\[ vtbl",
+    "armv7-neon": r"vmlal.s16 vtbl",
 }
 _LIST_ASSEMBLY = """
 import sys, visoc

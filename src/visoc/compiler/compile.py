@@ -44,7 +44,8 @@ def _pins(scheme: Scheme, precision: Mapping[str, str]) -> tuple[Precision, froz
 
 def _report_repair(scheme: Scheme, before: Trial, after: Trial) -> None:
     raised = after.precision.wide - before.precision.wide
-    wide = [node.label for group in scheme.groups if raised.intersection(group.tensors) for node in group.layers]
+    groups = [group for group in scheme.groups if raised.intersection(group.tensors)]
+    wide = [name for group in groups for name in [node.label for node in group.layers] or group.tensors]
     floats = [
         node.label for node, role in scheme.engine.items() if role == "weighted" and node in after.precision.floats
     ]
@@ -52,11 +53,7 @@ def _report_repair(scheme: Scheme, before: Trial, after: Trial) -> None:
     if floats:
         _log.warning("left in float, so results are no longer the same bytes on every CPU: %s", ", ".join(floats))
     cost = "" if floats or not before.cycles else f", for an estimated {after.cycles / before.cycles - 1:.0%} more time"
-    _log.info(
-        "Raised to 16 bits%s: %s",
-        cost,
-        ", ".join(name for name in wide if name not in floats) or "only tensors that are added",
-    )
+    _log.info("Raised to 16 bits%s: %s", cost, ", ".join(name for name in wide if name not in floats) or "none")
 
 
 def _quantise(
@@ -74,11 +71,13 @@ def _quantise(
             raise ModelError("the model has no convolution or fully connected layer that can be quantised")
         search = Search(quantiser, Judge(graph, ends, samples, held_out, expected, reference.decoder, threads), threads)
         start, pinned = _pins(scheme, precision)
-        trial = first = search.best_method(start) if ranges == "auto" else search.attempt(replace(start, method=ranges))
-        if not trial.verdict.passed:
-            trial = search.repair(first, pinned)
-            if trial is not first:
-                _report_repair(scheme, first, trial)
+        first = search.attempt(replace(start, method="min-max" if ranges == "auto" else ranges))
+        trial = search.widen(first, pinned)
+        trial = search.best_method(trial) if ranges == "auto" else trial
+        if not trial.verdict.passed and not pinned:  # float beside a pinned layer would undo the pin
+            trial = search.leave_in_float(trial)
+    if trial.precision.wide != start.wide or trial.precision.floats != start.floats:
+        _report_repair(scheme, first, trial)
     _log.info(
         "Ranges by %s. Checked against float, with data held back from calibration, %s.",
         trial.precision.method,

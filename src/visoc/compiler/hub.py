@@ -23,12 +23,14 @@ def is_hub_name(name: object) -> bool:
 
 
 def _download(name: str, file: str) -> Path:
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
 
     try:
         try:
             return Path(hf_hub_download(name, file, local_files_only=True))
         except errors.LocalEntryNotFoundError:
+            # Asked once, a hub that is out of reach fails at once. The download would retry for half a minute.
+            get_hf_file_metadata(hf_hub_url(name, file), timeout=constants.HF_HUB_ETAG_TIMEOUT)
             return Path(hf_hub_download(name, file))
     except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError, errors.HFValidationError):
         raise HubError(

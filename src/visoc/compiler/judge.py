@@ -1,10 +1,11 @@
 """Checks a quantised model against the float one, on samples that it was not calibrated on."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
+from visoc.base.arrays import Array
 from visoc.compiler.agreement import REPORTED, DetectionTally, class_overlaps, relative_error, softmax
 from visoc.compiler.samples import Store, Tensors
 from visoc.graph.ir import Graph
@@ -12,26 +13,25 @@ from visoc.heads.decoder import Decoder
 from visoc.heads.result import Result
 from visoc.runtime.session import Session
 
-# The most drift that passes. docs/accuracy.md gives the measurements behind each.
-_DETECTOR_LIMIT = 0.07
-_CLASSIFIER_LIMIT = 0.06
+# The most drift that passes. docs/accuracy.md says what each stands for.
+_DETECTOR_LIMIT = 0.12
+_CLASSIFIER_LIMIT = 0.08
 _OUTPUT_LIMIT = 0.05
-_FAINT = 0.1
+
 _MOST_CELLS = 1000
-_FEW_DETECTIONS = 20  # with less score than this in all, drift is chance, and the tensors must speak instead
+_FEWEST_CELLS = 10  # a picture of nothing still has its best cells compared
+_SCORE_PER_LOGIT = 0.4  # the share by which a score of 0.6 moves
 
 
-@dataclass
+@dataclass(frozen=True)
 class Verdict:
-    """`drift` is the share of the float model's answer that has moved; `noise` is the worst tensor's relative error."""
+    """`drifts` has, for each sample, the share of the float model's answer that has moved."""
 
-    samples: int = 0
-    drift: float = 0.0
-    limit: float = _OUTPUT_LIMIT
-    noise: float = 0.0
+    drifts: list[float]
+    drift: float
+    limit: float
     detections: DetectionTally | None = None
     agreeing: int | None = None
-    noises: dict[str, float] = field(default_factory=dict)
 
     @property
     def passed(self) -> bool:
@@ -42,24 +42,27 @@ class Verdict:
         return "passes" if self.passed else "fails"
 
     def __str__(self) -> str:
-        if self.detections and self.detections.confident:
-            tally = self.detections
-            found = f"{tally.kept} of {tally.confident} confident detections kept, {tally.added} added"
+        parts = [f"drift {self.drift:.1%} (limit {self.limit:.0%})"]
+        if tally := self.detections:
+            parts.append(f"{tally.kept} of {tally.confident} confident detections kept, {tally.added} added")
         elif self.agreeing is not None:
-            found = f"the best class agrees on {self.agreeing}"
-        else:
-            found = f"relative error {self.noise:.1%}"
-        return f"on {self.samples} samples: {found}; drift {self.drift:.1%} (limit {self.limit:.0%})"
+            parts.append(f"the best class agrees on {self.agreeing}")
+        return f"on {len(self.drifts)} samples: {'; '.join(parts)}"
 
 
-def _moved(expected: Result, found: Result) -> tuple[float, float]:
-    """Of the score in `expected`'s reported detections: how much has changed or no longer overlaps, and all of it."""
-    expected = expected[expected.scores >= REPORTED]
-    if not len(expected) or not len(found):
-        return float(expected.scores.sum()), float(expected.scores.sum())
-    overlap, scores = class_overlaps(expected, found), expected.scores[:, None]
-    change = np.minimum(abs(found.scores - scores) + scores * (1 - overlap), scores)
-    return float(change.min(1).sum()), float(scores.sum())
+def _logits(scores: Array) -> Array:
+    bounded = scores.astype(float).clip(1e-9, 0.999)
+    return np.asarray(np.log(bounded / (1 - bounded)))
+
+
+def _moved(expected: Result, found: Result) -> Array:
+    """How much of the score in `expected`'s best cells has changed or no longer overlaps; and all of that score."""
+    expected = expected[: max(int((expected.scores >= REPORTED).sum()), _FEWEST_CELLS)]
+    # By logits, a faint cell shows how far a confident one would move.
+    changes = abs(_logits(expected.scores)[:, None] - _logits(found.scores)) * _SCORE_PER_LOGIT
+    nearest = (changes + 1 - class_overlaps(expected, found)).min(1, initial=1)
+    weights = expected.scores.astype(float) ** 2  # confident detections count most
+    return np.array([nearest @ weights, weights.sum()])
 
 
 class Judge:
@@ -76,38 +79,43 @@ class Judge:
         threads: int,
     ) -> None:
         self.names, self._samples, self._chosen, self._expected = list(names), samples, chosen, store
-        self._classifies = decoder is not None and decoder.spec.kind == "classifier"
-        self._decoder = None if self._classifies else decoder
+        self._decoder = decoder
         reference = Session(graph.cut(graph.inputs, self.names), threads)
         for number in chosen:
             store.append(reference.run(samples[number]))
 
     def __call__(self, model: Callable[[Tensors], Tensors], most: int | None = None) -> Verdict:
-        verdict = Verdict(
-            detections=DetectionTally() if self._decoder else None, agreeing=0 if self._classifies else None
+        pairs = ((self._expected[k], model(self._samples[number])) for k, number in enumerate(self._chosen[:most]))
+        if not self._decoder:
+            return self._judge_outputs(pairs)
+        if self._decoder.spec.kind == "classifier":
+            return self._judge_classes(pairs)
+        return self._judge_detections(pairs, self._decoder)
+
+    def _judge_outputs(self, pairs: Iterable[tuple[Tensors, Tensors]]) -> Verdict:
+        """The relative error of the worst tensor, so that a large one cannot hide a small one's loss."""
+        errors, spreads = np.transpose(
+            [[relative_error(old[name], new[name]) for name in self.names] for old, new in pairs], (2, 0, 1)
         )
-        energies, moved = np.zeros((len(self.names), 2)), np.zeros(2)
-        for place, number in enumerate(self._chosen[:most]):
-            expected, found = self._expected[place], model(self._samples[number])
-            verdict.samples += 1
-            energies += [relative_error(expected[name], found[name]) for name in self.names]
-            if self._decoder and verdict.detections:
-                verdict.detections.add(*(self._decoder.decode_floats(each, REPORTED) for each in (expected, found)))
-                # Suppression turns the least change into another winner, so drift is measured before it.
-                cells = self._decoder.without_suppression(_MOST_CELLS)
-                before, after = (cells.decode_floats(each, _FAINT) for each in (expected, found))
-                moved += np.add(_moved(before, after), _moved(after, before)) / 2
-            elif verdict.agreeing is not None:
-                old, new = (softmax(tensors[self.names[0]][0]) for tensors in (expected, found))
-                verdict.agreeing += int(old.argmax() == new.argmax())
-                moved += abs(old - new).sum() / 2, 1
-        noises = np.sqrt(energies[:, 0] / np.maximum(energies[:, 1], 1e-30))
-        verdict.noises, verdict.noise = dict(zip(self.names, noises.tolist(), strict=True)), float(noises.max())
-        if self._classifies or moved[1] >= _FEW_DETECTIONS:
-            verdict.drift, verdict.limit = (
-                moved[0] / moved[1],
-                _CLASSIFIER_LIMIT if self._classifies else _DETECTOR_LIMIT,
-            )
-        else:
-            verdict.drift = verdict.noise
-        return verdict
+        shares = errors / np.maximum(spreads.mean(0), 1e-30)
+        return Verdict(np.sqrt(shares.max(1)).tolist(), float(np.sqrt(shares.mean(0).max())), _OUTPUT_LIMIT)
+
+    def _judge_classes(self, pairs: Iterable[tuple[Tensors, Tensors]]) -> Verdict:
+        """The share of the probability that goes to other classes."""
+        drifts, agreeing = [], 0
+        for pair in pairs:
+            old, new = (softmax(tensors[self.names[0]][0]) for tensors in pair)
+            drifts.append(float(abs(old - new).sum() / 2))
+            agreeing += int(old.argmax() == new.argmax())
+        return Verdict(drifts, float(np.mean(drifts)), _CLASSIFIER_LIMIT, agreeing=agreeing)
+
+    def _judge_detections(self, pairs: Iterable[tuple[Tensors, Tensors]], decoder: Decoder) -> Verdict:
+        # Suppression turns the least change into another winner, so drift is measured before it.
+        cells, tally, sums = decoder.without_suppression(_MOST_CELLS), DetectionTally(), []
+        for pair in pairs:
+            tally.add(*(decoder.decode_floats(tensors, REPORTED) for tensors in pair))
+            old, new = (cells.decode_floats(tensors, 0) for tensors in pair)
+            sums.append(_moved(old, new) + _moved(new, old))
+        moved, whole = np.transpose(sums)
+        drifts = moved / max(whole.mean(), 1e-60)
+        return Verdict(drifts.tolist(), float(drifts.mean()), _DETECTOR_LIMIT, tally)

@@ -1,9 +1,12 @@
 """Finds the cheapest precision at which a model passes its check."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from visoc.base.progress import showing, track
+import numpy as np
+
+from visoc.base.progress import track
 from visoc.compiler.clipping import METHODS
 from visoc.compiler.judge import Judge, Verdict
 from visoc.compiler.quantiser import Precision, Quantiser
@@ -12,8 +15,10 @@ from visoc.graph.ir import Graph
 from visoc.runtime.network import Network
 from visoc.runtime.session import Session
 
-_CLEARLY_BETTER = 0.9  # clipping risks more on other data than a few samples show, so it must earn its place
 _HARM_SAMPLES = 8
+_COMFORTABLE = 0.6  # of the limit: a few samples measure drift roughly, so cheap gains are taken above this
+_LARGE_HARM = 0.04  # of all the harm
+_CHEAP = 0.05  # of all the multiply-adds
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,12 @@ class Trial:
     graph: Graph
     verdict: Verdict
     cycles: float
+
+    def clearly_beats(self, other: "Trial") -> bool:
+        """By more than chance, sample for sample. Clipping risks more on other data than a few samples show."""
+        gains = np.subtract(other.verdict.drifts, self.verdict.drifts)
+        doubt = gains.std(ddof=1) / math.sqrt(len(gains)) if len(gains) > 3 else math.inf
+        return bool(gains.mean() > max(3 * doubt, other.verdict.drift / 10))
 
 
 class Search:
@@ -34,20 +45,18 @@ class Search:
         cycles = sum(row.cycles for row in network.plan.info) if network.plan else 0
         return Trial(precision, graph, self._judge(network.run), cycles)
 
-    def best_method(self, start: Precision) -> Trial:
-        best = self.attempt(replace(start, method="min-max"))
-        bar = best.verdict.drift * _CLEARLY_BETTER
-        for method in track([name for name in METHODS if name != "min-max"], "Trying ways to choose ranges"):
-            if (trial := self.attempt(replace(start, method=method))).verdict.drift < bar:
-                best, bar = trial, trial.verdict.drift
+    def best_method(self, best: Trial) -> Trial:
+        for method in track([name for name in METHODS if name != best.precision.method], "Trying other ranges"):
+            if (trial := self.attempt(replace(best.precision, method=method))).clearly_beats(best):
+                best = trial
         return best
 
-    def harms(self, precision: Precision) -> dict[Group, Verdict]:
-        """What each group does to the results when it alone is quantised."""
+    def _harms(self, precision: Precision) -> dict[Group, float]:
+        """What each group does when it alone is quantised. Independent drifts add as squares."""
         found = {}
         for group, graph in self._quantiser.write_each_alone(precision):
             session = Session(graph.cut(graph.inputs, self._judge.names), self._threads, simulate=True)
-            found[group] = self._judge(session.run, _HARM_SAMPLES)
+            found[group] = self._judge(session.run, _HARM_SAMPLES).drift ** 2
         return found
 
     def _shortest_passing(self, count: int, precision_for: Callable[[int], Precision]) -> Trial:
@@ -65,34 +74,43 @@ class Search:
                 failing = middle
         return best
 
-    def _multiply_adds(self, group: Group) -> Iterator[int]:
+    def _multiply_adds(self, group: Group) -> int:
         graph = self._quantiser.graph
-        for node in group.layers:
-            pixels = graph.shape(node.inputs[0] if node.kind == "ConvTranspose" else node.output)[2:] or (1, 1)
-            yield graph.constants[node.inputs[1]].size * pixels[0] * pixels[1]
+        maps = (graph.shape(node.inputs[0] if node.kind == "ConvTranspose" else node.output) for node in group.layers)
+        return sum(
+            graph.constants[node.inputs[1]].size * math.prod(shape[2:])
+            for node, shape in zip(group.layers, maps, strict=True)
+        )
 
-    def repair(self, trial: Trial, pinned: frozenset[str]) -> Trial:
-        """Widen the groups that do most harm for their cost; and where all of that fails, leave layers in float."""
-        start = trial.precision
-        harms = {
-            group: verdict.drift**2 for group, verdict in self.harms(start).items() if pinned.isdisjoint(group.tensors)
-        }
-        costs = {group: sum(self._multiply_adds(group)) for group in harms}
-        overhead = sum(costs.values()) / max(len(costs), 1) / 4 + 1  # a layer costs more than its products
-        order = sorted(harms, key=lambda group: -harms[group] / (costs[group] + overhead))
-        if not order:
+    def widen(self, trial: Trial, pinned: frozenset[str]) -> Trial:
+        """Raise to 16 bits the groups that do much harm and cost little; then, until it passes, the next worst."""
+        if trial.verdict.drift <= trial.verdict.limit * _COMFORTABLE:
             return trial
-        for _ in track([0], "Raising layers to 16 bits"):
-            with showing(None):
-                trial = self._shortest_passing(
-                    len(order), lambda n: replace(start, wide=start.wide | {g.tensors[0] for g in order[:n]})
-                )
-        if trial.verdict.passed or pinned:  # float beside a pinned layer would undo the pin
-            return trial
-        wide = replace(trial.precision, wide=trial.precision.wide | {name for group in order for name in group.tensors})
-        scheme, left = self._quantiser.scheme(wide.floats), self.harms(wide)
-        worst = sorted(left, key=lambda group: -left[group].drift)
+        harms = self._harms(trial.precision)
+        costs = {group: self._multiply_adds(group) for group in harms}
+        overhead = sum(costs.values()) / len(costs) / 4  # a layer costs more than its products
+        order = [group for group in harms if pinned.isdisjoint(group.tensors)]
+        order.sort(key=lambda group: -harms[group] / (costs[group] + overhead))
+
+        def with_wide(groups: list[Group]) -> Precision:
+            return replace(trial.precision, wide=trial.precision.wide.union(*(group.tensors for group in groups)))
+
+        cheap: list[Group] = []
+        for group in order:
+            affordable = sum(costs[each] for each in (*cheap, group)) <= _CHEAP * sum(costs.values())
+            cheap += [group] * (affordable and harms[group] > _LARGE_HARM * sum(harms.values()))
+        trial = self.attempt(with_wide(cheap)) if cheap else trial
+        rest = [group for group in order if group not in cheap]
+        return (
+            self._shortest_passing(len(rest), lambda n: with_wide(rest[:n]))
+            if rest and not trial.verdict.passed
+            else trial
+        )
+
+    def leave_in_float(self, trial: Trial) -> Trial:
+        """The last resort, where 16 bits everywhere are not enough."""
+        start, harms = trial.precision, self._harms(trial.precision)
+        scheme, worst = self._quantiser.scheme(start.floats), sorted(harms, key=lambda group: -harms[group])
         return self._shortest_passing(
-            len(worst),
-            lambda n: replace(wide, floats=wide.floats.union(*(scheme.touching(group) for group in worst[:n]))),
+            len(worst), lambda n: replace(start, floats=start.floats.union(*map(scheme.touching, worst[:n])))
         )

@@ -75,7 +75,7 @@ def broadcast_groups(source: Pointer, count: int, depth: int) -> Iterator[Vec]:
     """`count` groups of `depth` elements, each repeated for every lane of a `dot`, loaded as they are asked for."""
     groups = source.view({2: i16, 4: i32}[depth * source.dtype.itemsize])
     # NEON multiplies by one lane of a register, where x86 broadcasts as it loads.
-    per_load = max(1, {"aarch64": 16, "arm": 8}.get(target().family, 0) // groups.dtype.itemsize)
+    per_load = 16 // groups.dtype.itemsize if target().family in ("aarch64", "arm") else 1
     for first in range(0, count, per_load):
         loaded = groups.load(first, 1 << (min(per_load, count - first) - 1).bit_length())
         for lane in range(min(per_load, count - first)):
