@@ -7,6 +7,7 @@ from visoc.base.errors import (
     ArgumentError,
     CalibrationError,
     Error,
+    ExportError,
     FileError,
     HubError,
     MediaError,
@@ -40,9 +41,9 @@ _HOMES = {
 }
 
 __all__ = [
-    "ArgumentError", "CalibrationError", "Error", "FileError", "Frame", "HubError", "MediaError", "MissingExtraError",
-    "MissingFileError", "Model", "ModelError", "Placement", "Preprocess", "Result", "compile", "load", "read_image",
-    "read_video", "write_image", "write_video",
+    "ArgumentError", "CalibrationError", "Error", "ExportError", "FileError", "Frame", "HubError", "MediaError",
+    "MissingExtraError", "MissingFileError", "Model", "ModelError", "Placement", "Preprocess", "Result",
+    "compile", "load", "read_image", "read_video", "write_image", "write_video",
 ]  # fmt: skip
 
 

@@ -148,3 +148,10 @@ def test_info_describes_media_and_the_machine(command, files, tmp_path):
     assert command("info", "a.png").stdout.split() == ["size", "7x5", "format", "gray"]
     assert all(fact in command("info", files / "clip.mp4").stdout for fact in ("h264", "120x90", "12 frames"))
     assert command("info", VISOC_TARGET="portable").stdout.split()[:2] == ["target", "portable"]
+
+
+def test_export_needs_no_compiler(command, files, tmp_path):
+    command("export", files / "int8.onnx", "--target", "cortex-a53", "-o", "board", PATH="")
+    expected = ["CMakeLists.txt", "Makefile", "example.c", "int8.h", "int8.o", "int8.vector"]
+    assert sorted(path.name for path in (tmp_path / "board").iterdir()) == expected
+    command("export", files / "int8.onnx", "--target", "a53", "-o", "board", fails="choose from cortex-a53")

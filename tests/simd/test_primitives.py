@@ -123,7 +123,7 @@ from visoc.graph.segments import split_graph
 from visoc.engine.plan import Plan
 from visoc.simd import TARGETS, assembly
 target, preprocess = TARGETS[sys.argv[1]], visoc.Preprocess((8, 8))
-kernels = [preprocess.kernel("nv12", "bt709-limited", preprocess._destination)[0]]
+kernels = [preprocess.kernel("nv12", "bt709-limited", preprocess.destination)[0]]
 for name in ("pointwise", "16 bits in and out", "depthwise 3x3 stride 1"):
     tasks = split_graph(fuse_activations(visoc.load(build_case(Net(), name)[0]).graph))[0].tasks
     kernels += [row.kernel for row in Plan([tasks], (), target, 1).rows]

@@ -90,7 +90,8 @@ def run_layers(matches, inputs, outputs):
 
     for tensor, task in matches.makers.items():
         if isinstance(task, layers.Import):
-            steps = np.nan_to_num(inputs[task.name].reshape(tensor.shape) / F(tensor.scale))
+            gain = F(1) if task.gain is None else task.gain.astype(F)[:, None, None]
+            steps = np.nan_to_num(inputs[task.name].reshape(tensor.shape) * gain / F(tensor.scale))
             value = steps.clip(tensor.low - tensor.zero, tensor.high - tensor.zero)
         else:
             value = operate(task.operation, read(task.input), tensor.shape).astype(F)

@@ -139,6 +139,13 @@ def _shuffle(net, x):
     return net.integer_conv(net("Reshape", mixed, [1, 24, 4, 5]), 24, 24, (3, 3), group=24, **SAME)
 
 
+case(
+    "scaled on the way in",
+    (19, 2, 5),
+    lambda net, x: net(
+        "Relu", net.quantised(net("Mul", net.inputs[-1].name, np.linspace(-1, 2, 19).reshape(-1, 1, 1)))
+    ),
+)
 case("residual", (20, 3, 11), _residual, "direct")
 case("add", (20, 3, 11), lambda net, x: net("Add", net.quantised(net.integer_conv(x, 20, 20), 0.03), x), "elementwise")
 case("squeeze and excite", (24, 4, 6), _squeeze_excite, "elementwise")
@@ -150,8 +157,12 @@ case("channel shuffle", (24, 4, 5), _shuffle, "depthwise")
 case("deep chain", (16, 6, 6), chain(*[conv(16, 16, (3, 3), **SAME), conv(16, 48), conv(48, 16, then=_silu)] * 2))
 
 
+def add_case(net, name, input_name="x"):
+    shape, build, _, quantisers = CASES[name]
+    y = build(net, net.quantised(net.input([1, *shape], input_name), **quantisers.get("into", {})))
+    return net.quantised(y, **quantisers.get("out", {}))
+
+
 def build_case(net, name):
     """The model, and the step of its output."""
-    shape, build, _, quantisers = CASES[name]
-    y = build(net, net.quantised(net.input([1, *shape]), **quantisers.get("into", {})))
-    return net.model(net.quantised(y, **quantisers.get("out", {}))), quantisers.get("out", {}).get("scale", 0.05)
+    return net.model(add_case(net, name)), CASES[name][3].get("out", {}).get("scale", 0.05)

@@ -24,6 +24,10 @@ class CalibrationError(Error, ValueError):
     """The calibration data cannot give a trustworthy model."""
 
 
+class ExportError(Error, RuntimeError):
+    """An exported library could not be built, run, or shown to agree with Python."""
+
+
 class FileError(Error, OSError):
     """The system refused to read or write a file."""
 

@@ -92,6 +92,33 @@ def run(
 
 
 @app.command()
+def export(
+    model: ModelName,
+    target: Annotated[str, Option(metavar="CPU", help="cortex-a53, cortex-a7, cortex-a76, x86-64-v3 or host.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")],
+    name: Annotated[str | None, Option(metavar="PREFIX", help="Of files and C names; the model's by default.")] = None,
+    weights_file: Annotated[bool, Option("--weights-file", help="Keep the weights in a file to map.")] = False,
+    cut: Annotated[list[str] | None, Option(metavar="TENSOR", help="End the model at these tensors.")] = None,
+    callbacks: Annotated[bool, Option("--callbacks", help="You supply the layers that the engine lacks.")] = False,
+    verify: Annotated[Path | None, Option(metavar="PICTURE", help="Build, run, and compare with Python.")] = None,
+) -> None:
+    """Write a compiled model as a C library for another CPU. This needs no C compiler."""
+    from visoc.export.library import export
+
+    exported = export(
+        visoc.load(model),
+        output,
+        target,
+        name=name,
+        weights_file=weights_file,
+        cut=cut or (),
+        callbacks=callbacks,
+        verify=verify,
+    )
+    display.facts(exported, display.log)
+
+
+@app.command()
 def info(
     name: Annotated[
         str | None, Argument(metavar="[FILE]", help="A model, picture or video; else this machine.")

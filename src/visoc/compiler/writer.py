@@ -11,6 +11,7 @@ from visoc.compiler.scheme import Group, Scheme
 from visoc.compiler.statistics import Statistics
 from visoc.compiler.weights import Filters, quantise_weights
 from visoc.graph.ir import Graph, Node
+from visoc.graph.points import SCALED, UNQUANTISED
 from visoc.graph.shapes import infer_and_fold
 
 
@@ -62,7 +63,7 @@ class _Writer:
                 f"{name}/zero_point", np.array(steps.zero, np.uint8 if steps.bits == 8 else np.int16)
             ),
         ]
-        scaled = made if plain else self._add("Mul", f"{name}/scaled", made, factors.astype(np.float32))
+        scaled = made if plain else self._add("Mul", f"{name}{SCALED}", made, factors.astype(np.float32))
         integers = self._add("QuantizeLinear", f"{name}/quantised", scaled, *parameters)
         self._equalised[name] = self._add(
             "DequantizeLinear", restored if plain else f"{name}/equalised", integers, *parameters
@@ -105,7 +106,7 @@ class _Writer:
             self._equalised.update((name, f"{name}/equalised") for name in node.outputs)
             twin = [[self._equalised.get(name, name) for name in names] for names in (node.inputs, node.outputs)]
             self.graph.nodes.append(Node(node.op, twin[0], twin[1], node.attributes))
-        outputs = [f"{name}/float" if role and name in self._choice_of else name for name in node.outputs]
+        outputs = [f"{name}{UNQUANTISED}" if role and name in self._choice_of else name for name in node.outputs]
         self.graph.nodes.append(replace(node, inputs=inputs, outputs=outputs))
         for name, made in zip(node.outputs, outputs, strict=True):
             self._quantise(name, made)

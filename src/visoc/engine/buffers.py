@@ -1,7 +1,7 @@
 """How each tensor is stored, and where in the arena."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,6 +29,8 @@ class Buffer:
     border: Pair
     read_past_edges: bool
     offset: int = 0
+    born: int = 0  # the numbers of the task that fills it, and of the last that needs it
+    dies: int = 0
 
     @property
     def planes(self) -> int:
@@ -150,7 +152,6 @@ class Buffers:
 
         storage = _storage(tasks, target)
         self._buffers: dict[Tensor, Buffer] = {}
-        lives: list[tuple[Buffer, int, int]] = []
         for time, task in enumerate(tasks):
             if not isinstance(task, Import | Layer):
                 continue
@@ -161,11 +162,14 @@ class Buffers:
             border = borders[height, width]
             pitch = round_up(width + border[1], _PIXEL_ALIGNMENT) if any(border) else width
             grid = Grid(storage[tensor], height, width, pitch * pixel, pixel)
-            buffer = self._buffers[tensor] = Buffer(tensor, grid, border, tensor in bordered)
-            lives.append((buffer, time, len(tasks) if tensor in kept else max(readers[tensor], default=time)))
-        self.arena_bytes = _place(lives, round_up(start, CACHE_LINE)) + _SLACK
+            dies = len(tasks) - 1 if tensor in kept else max(readers[tensor], default=time)
+            self._buffers[tensor] = Buffer(tensor, grid, border, tensor in bordered, born=time, dies=dies)
+        self.arena_bytes = _place(self, round_up(start, CACHE_LINE)) + _SLACK
         if self.arena_bytes > MAX_ARENA_BYTES:
             raise ModelError(f"the model needs {self.arena_bytes} bytes of working memory; the limit is 2 GiB")
+
+    def __iter__(self) -> Iterator[Buffer]:
+        return iter(self._buffers.values())
 
     def __getitem__(self, tensor: Tensor) -> Buffer:
         return self._buffers[tensor]
@@ -176,16 +180,15 @@ class Buffers:
         return Planes(firsts[0][0].grid, origins, np.array([buffer.zero for buffer, _ in firsts], np.int32))
 
 
-def _place(lives: list[tuple[Buffer, int, int]], start: int) -> int:
+def _place(buffers: Iterable[Buffer], start: int) -> int:
     """Largest first, each buffer at the lowest offset that is free for all of its life. Returns the end."""
-    placed: list[tuple[Buffer, int, int]] = []
-    for buffer, born, dies in sorted(lives, key=lambda life: -life[0].size):
+    placed: list[tuple[Buffer, int]] = []
+    for buffer, size in sorted(((buffer, buffer.size) for buffer in buffers), key=lambda pair: -pair[1]):
         buffer.offset = start
-        for offset, size in sorted(
-            (old.offset, old.size) for old, first, last in placed if first <= dies and born <= last
-        ):
-            if buffer.offset + buffer.size <= offset:
+        alive = [(old.offset, length) for old, length in placed if old.born <= buffer.dies and buffer.born <= old.dies]
+        for offset, length in sorted(alive):
+            if buffer.offset + size <= offset:
                 break
-            buffer.offset = max(buffer.offset, offset + size)
-        placed.append((buffer, born, dies))
-    return max((buffer.offset + buffer.size for buffer, _, _ in placed), default=start)
+            buffer.offset = max(buffer.offset, offset + length)
+        placed.append((buffer, size))
+    return max((buffer.offset + size for buffer, size in placed), default=start)

@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -85,9 +85,13 @@ class Plan:
         self._kept = {task.name: task.input for task in tasks if isinstance(task, Export) and task.name in kept}
         lasting = {tensor for view in self._kept.values() for tensor in view.tensors}
         self.buffers = Buffers(tasks, lasting, target, start=len(self.slots) * SLOT_BYTES)
-        self.first_input = self.buffers[tasks[0].output] if isinstance(tasks[0], Import) else None
+        self.first_input = (
+            self.buffers[tasks[0].output] if isinstance(tasks[0], Import) and tasks[0].gain is None else None
+        )
         self.info: list[RowInfo] = []
         self.rows: list[Row] = []
+        self.task_ends: list[int] = []  # for each task, the row after its last
+        self._sizes: list[Work] = []
         self.scratch_bytes = CACHE_LINE
         self._blocks: list[Array] = []
         self.stages = [self._add_stage(stage) for stage in staged]
@@ -109,10 +113,12 @@ class Plan:
                 offset = self.rows[-1].weights_offset + len(self._blocks[-1]) if self.rows else 0
                 self._blocks.append(pack_sections(work.sections))
                 self.rows.append(Row(work.kernel, offset, _parts(work, self.threads), work.beside_previous))
+                self._sizes.append(replace(work, sections=()))
                 self.info.append(
                     _describe(task, work, len(self._blocks[-1]), sum(not w.beside_previous for w in works))
                 )
                 self.scratch_bytes = max(self.scratch_bytes, round_up(work.scratch_bytes, CACHE_LINE))
+            self.task_ends.append(len(self.rows))
             layers_end = layers_end if isinstance(task, Export | Decode) else len(self.rows)
         imports = [task.name for task in tasks if isinstance(task, Import)]
         exports = [name for task in tasks if not isinstance(task, Import) for name in _outside_names(task)]
@@ -128,11 +134,15 @@ class Plan:
             return
         buffer, planes = buffers[task.output], buffers.planes(task.output.view())
         if isinstance(task, Import):
-            yield plan_import(buffer, planes, self.slots[task.name], self.target)
+            yield plan_import(task, buffer, planes, self.slots[task.name], self.target)
         else:
             yield from plan_layer(task, buffers, self.target)
         if buffer.read_past_edges:
             yield plan_border(buffer, planes)
+
+    def rows_for(self, threads: int) -> list[Row]:
+        """The same rows, cut for another number of threads."""
+        return [replace(row, parts=_parts(work, threads)) for row, work in zip(self.rows, self._sizes, strict=True)]
 
     def kept_buffer(self, name: str) -> tuple[Buffer, float] | None:
         """The buffer and gain of a kept export, if it is one whole tensor with one gain."""

@@ -12,7 +12,7 @@ from visoc.base.arrays import Array
 from visoc.engine import costs
 from visoc.engine.buffers import Buffer, Planes
 from visoc.engine.steps import Work, column_tiles, row_items, sections, share_of_rows
-from visoc.graph.layers import View
+from visoc.graph.layers import Import, View
 from visoc.simd import (
     Pointer,
     Target,
@@ -64,15 +64,16 @@ def real_channels(start: Pointer, count: int, zero: Vec, gains: Pointer) -> list
 class Quantise:
     channels: int
     out: Grid
+    has_gains: bool
 
     def emit(self, arena: Pointer, weights: Pointer, scratch: Pointer, part: Vec, parts: Vec) -> None:
-        numbers, origins = (section.view(i32) for section in sections(weights, 2))
+        numbers, origins, gains = (section.view(i32) for section in sections(weights, 3))
         source, out, lanes = outside(arena, numbers[0]), self.out, target().lanes
         scale, zero, low, high = numbers.view(f32)[1], numbers[2], numbers[3], numbers[4]
 
         def read(channel: Vec, y: Vec, x: Vec, count: int) -> Vec:
             real = source.load((channel.min(self.channels - 1) * out.height + y) * out.width + x, count)
-            return quantize_lanes(real, scale, zero, low, high)
+            return quantize_lanes(real * gains.view(f32)[channel] if self.has_gains else real, scale, zero, low, high)
 
         for plane, y in share_of_rows(count_planes(self.channels), out.height, part, parts):
             for x, count in column_runs(out.width):
@@ -133,12 +134,12 @@ def _transfer_work(
     return Work(name, kernel, constants, row_items(count_planes(kernel.channels), grid.height), cycles)
 
 
-def plan_import(buffer: Buffer, planes: Planes, slot: int, target: Target) -> Work:
+def plan_import(task: Import, buffer: Buffer, planes: Planes, slot: int, target: Target) -> Work:
     scale = np.float32(buffer.tensor.scale).view(np.int32)
     numbers = np.array([slot, scale, buffer.zero, *buffer.range], np.int32)
-    return _transfer_work(
-        "quantise", Quantise(buffer.tensor.shape[0], buffer.grid), buffer.grid, [numbers, planes.origins], target
-    )
+    gains = by_plane((np.zeros(0) if task.gain is None else task.gain).astype(np.float32))
+    kernel = Quantise(buffer.tensor.shape[0], buffer.grid, task.gain is not None)
+    return _transfer_work("quantise", kernel, buffer.grid, [numbers, planes.origins, gains], target)
 
 
 def plan_export(view: View, planes: Planes, slot: int, target: Target) -> Work:

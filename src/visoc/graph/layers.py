@@ -183,10 +183,11 @@ class Layer:
 
 @dataclass(frozen=True, eq=False)
 class Import:
-    """Quantise the float tensor `name` into the engine."""
+    """Quantise the float tensor `name` into the engine, each channel times its `gain` first."""
 
     name: str
     output: Tensor
+    gain: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ import numpy as np
 
 from visoc.base.arrays import Array
 from visoc.base.errors import ModelError
-from visoc.graph.attributes import channel_constant, constant_value, quantised_constant
+from visoc.graph.attributes import channel_affine, channel_constant, constant_value, quantised_constant
 from visoc.graph.ir import OPSET, Graph, Node
 from visoc.graph.layers import Import, Layer, Operation, Shape, Step, Tensor, View, finish_steps
 from visoc.graph.operators import (
@@ -98,7 +98,9 @@ class _Matcher:
         if value is None:
             if source in self.graph.constants:
                 return
-            self.matches.makers[tensor] = Import(source, tensor)
+            scaling = self.producers.get(source)
+            affine = channel_affine(self.graph, scaling) if scaling and scaling.kind == "Mul" else None
+            self.matches.makers[tensor] = Import(affine[0], tensor, affine[1]) if affine else Import(source, tensor)
         else:
             layer = self._open(value, source)
             if not (steps := finish_steps(layer.steps, tensor)):

@@ -74,8 +74,7 @@ class Decoder:
             np.empty(kernel.scratch_bytes, np.uint8),
             np.empty((kernel.most, kernel.record_length), np.float32),
         )
-        bits = int(np.float32(threshold).view(np.int32))
-        count = link(kernel, self._target).call(base, address(bindings), bits, address(scratch), address(records))
+        count = link(kernel, self._target).call(base, address(bindings), threshold, address(scratch), address(records))
         records = records[:count]
         scores, classes = records[:, SCORE].copy(), records[:, CLASS].astype(np.int32)
         if isinstance(kernel, Classify):

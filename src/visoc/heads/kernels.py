@@ -10,7 +10,7 @@ from visoc.base.limits import Size
 from visoc.heads.detectors import DETECTORS, Detector
 from visoc.heads.maps import Map, MapLayout
 from visoc.heads.ranking import Ranking
-from visoc.simd import Pointer, Var, Vec, concat, const, f32, i32, index, iota, loop, repeat_while, select, when
+from visoc.simd import Pointer, Real, Var, Vec, concat, const, f32, i32, index, iota, loop, repeat_while, select, when
 from visoc.simd.functions import exp
 from visoc.tensor.blocked import BLOCK, count_planes
 
@@ -29,7 +29,7 @@ class Classify:
     def scratch_bytes(self) -> int:
         return count_planes(self.logits.channels) * BLOCK * (_KEY_BYTES + 4)
 
-    def emit(self, base: Pointer, bindings: Pointer, threshold_bits: Vec, scratch: Pointer, out: Pointer) -> Vec:
+    def emit(self, base: Pointer, bindings: Pointer, least: Real, scratch: Pointer, out: Pointer) -> Vec:
         logits, count = Map(self.logits, base, bindings, 0), self.logits.channels
         ranking, weights = Ranking(scratch), (scratch + count * _KEY_BYTES).view(f32)
         largest, total = Var(const(-3e38, f32, BLOCK)), Var(const(0, f32, BLOCK))
@@ -88,8 +88,8 @@ class Detect:
             stride = self.input_size[0] / maps[0].grid.width, self.input_size[1] / maps[0].grid.height
             yield from (DETECTORS[self.kind](maps, stride, number, anchors) for number in range(max(len(anchors), 1)))
 
-    def emit(self, base: Pointer, bindings: Pointer, threshold_bits: Vec, scratch: Pointer, out: Pointer) -> Vec:
-        threshold, length = threshold_bits.to(i32).view(f32).max(_FAINTEST), self.record_length
+    def emit(self, base: Pointer, bindings: Pointer, least: Real, scratch: Pointer, out: Pointer) -> Vec:
+        threshold, length = least.max(_FAINTEST), self.record_length
         ranking, candidates = Ranking(scratch), (scratch + self._cells * _KEY_BYTES).view(f32)
         for detector in self._detectors(base, bindings):
             passes, grid = detector.quick_test(threshold), detector.maps[0].grid

@@ -9,12 +9,12 @@ from visoc.base.arrays import Array
 # The weights of red and blue in luma, from each ITU-R recommendation.
 _LUMA_WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
 COLORS = tuple(f"{matrix}-{levels}" for matrix in _LUMA_WEIGHTS for levels in ("limited", "full"))
-_LAST_STANDARD_DEFINITION_LINE = 576
+LAST_STANDARD_DEFINITION_LINE = 576
 
 
 def default_color(height: int) -> str:
     """What players assume of untagged video."""
-    return "bt709-limited" if height > _LAST_STANDARD_DEFINITION_LINE else "bt601-limited"
+    return "bt709-limited" if height > LAST_STANDARD_DEFINITION_LINE else "bt601-limited"
 
 
 @cache

@@ -6,6 +6,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from visoc.base.arrays import CACHE_LINE, DType, address, aligned_empty
 from visoc.image.formats import Component
@@ -17,12 +18,14 @@ _GEOMETRY_FIELDS = 13
 _JOB = struct.Struct(f"{_GEOMETRY_FIELDS + 2 * _MAX_PLANES}n")
 
 
-def pack_job(size: tuple[int, int], centered_chroma: bool, placement: Placement, rows: Sequence[int]) -> bytes:
-    """`rows` holds each plane's address and stride."""
+def job_fields(size: Sequence[Any], centered_chroma: Any, placement: Placement, rows: Sequence[Any]) -> list[Any]:
+    """The integers of a job, in Python or in a kernel. `rows` holds each plane's address and stride."""
     region, scaled, offset, out = placement
-    return _JOB.pack(
-        *size, *region, *scaled, *offset, *out, centered_chroma, *rows, *[0] * (2 * _MAX_PLANES - len(rows))
-    )
+    return [*size, *region, *scaled, *offset, *out, centered_chroma, *rows, *[0] * (2 * _MAX_PLANES - len(rows))]
+
+
+def pack_job(size: tuple[int, int], centered_chroma: bool, placement: Placement, rows: Sequence[int]) -> bytes:
+    return _JOB.pack(*job_fields(size, centered_chroma, placement, rows))
 
 
 @dataclass(frozen=True)

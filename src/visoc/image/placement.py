@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,8 +33,37 @@ def clip_region(region: Sequence[float], size: Size) -> Region:
     return left, top, right, bottom
 
 
-def _nearest(numerator: int, denominator: int) -> int:
-    return max(1, (2 * numerator + denominator) // (2 * denominator))
+def _choose(condition: Any, if_true: Any, if_false: Any) -> Any:
+    return if_true if condition else if_false
+
+
+def fit_inside(
+    width: Any,
+    height: Any,
+    size: Size,
+    fit: str,
+    crop_fraction: float,
+    choose: Callable[[Any, Any, Any], Any] = _choose,
+) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
+    """The scaled size and the offset. Width and height may be integers, or a kernel's values with its `choose`."""
+    if fit == "stretch":
+        return size, (0, 0)
+    if fit == "center-crop":
+        # torchvision's integers, which classifiers were validated with: the long side is cut, and halves go to even.
+        cover = int(size[0] / crop_fraction), int(size[1] / crop_fraction)
+        wide = width * cover[1] > height * cover[0]
+        scaled = choose(wide, width * cover[1] // height, cover[0]), choose(wide, cover[1], height * cover[0] // width)
+        left, top = (-((extra + (extra >> 1 & 1)) >> 1) for extra in (scaled[0] - size[0], scaled[1] - size[1]))
+        return scaled, (left, top)
+    wide = width * size[1] > height * size[0]
+    across, down = (width * size[1] * 2 + height) // (height * 2), (height * size[0] * 2 + width) // (width * 2)
+    scaled = choose(wide, size[0], choose(across < 1, 1, across)), choose(wide, choose(down < 1, 1, down), size[1])
+    return scaled, ((size[0] - scaled[0]) // 2, (size[1] - scaled[1]) // 2) if fit == "letterbox" else (0, 0)
+
+
+def to_source(points: Any, offset: Any, scaled: Any, low: Any, high: Any) -> Any:
+    """All are float32 pairs, in NumPy or in a kernel. `low` and `high` are the region's corners."""
+    return (points - offset) * ((high - low) / scaled) + low
 
 
 class Placement(NamedTuple):
@@ -50,29 +79,12 @@ class Placement(NamedTuple):
 
     @classmethod
     def fit(cls, region: Region, size: Size, fit: str, crop_fraction: float = 1.0) -> Placement:
-        width, height = region[2] - region[0], region[3] - region[1]
-        if fit == "stretch":
-            return cls(region, size, (0, 0), size)
-        if fit == "center-crop":
-            # torchvision's integers, which classifiers were validated with: the long side is cut, not rounded.
-            cover = int(size[0] / crop_fraction), int(size[1] / crop_fraction)
-            if width * cover[1] > height * cover[0]:
-                scaled = width * cover[1] // height, cover[1]
-            else:
-                scaled = cover[0], height * cover[0] // width
-            return cls(region, scaled, (-round((scaled[0] - size[0]) / 2), -round((scaled[1] - size[1]) / 2)), size)
-        if width * size[1] > height * size[0]:
-            scaled = size[0], _nearest(height * size[0], width)
-        else:
-            scaled = _nearest(width * size[1], height), size[1]
-        centred = (size[0] - scaled[0]) // 2, (size[1] - scaled[1]) // 2
-        return cls(region, scaled, centred if fit == "letterbox" else (0, 0), size)
+        return cls(region, *fit_inside(region[2] - region[0], region[3] - region[1], size, fit, crop_fraction), size)
 
     def points_to_source(self, points: ArrayLike) -> Array:
         """(..., 2) points of the output, in pixels of the source."""
-        x1, y1, x2, y2 = self.region
-        offset, extent, scaled, origin = np.array([self.offset, (x2 - x1, y2 - y1), self.scaled, (x1, y1)], np.float32)
-        return np.asarray((np.asarray(points, np.float32) - offset) * (extent / scaled) + origin)
+        pairs = np.array([self.offset, self.scaled, self.region[:2], self.region[2:]], np.float32)
+        return np.asarray(to_source(np.asarray(points, np.float32), *pairs))
 
     def boxes_to_source(self, boxes: ArrayLike) -> Array:
         """(..., 4) boxes of the output, in pixels of the source and clipped to the region."""

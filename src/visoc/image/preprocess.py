@@ -91,14 +91,14 @@ class Preprocess:
         if not 0.1 <= crop_fraction <= 1 or (crop_fraction != 1 and fit != "center-crop"):
             raise ArgumentError(f"crop_fraction must be from 0.1 to 1 and needs fit='center-crop', not {crop_fraction}")
         channels = 1 if order == "gray" else 3
-        self._fit, self._crop_fraction, self._order, self._interpolation = fit, crop_fraction, order, interpolation
+        self.fit, self.crop_fraction, self._order, self._interpolation = fit, crop_fraction, order, interpolation
         self._mean, self._std = _numbers("mean", mean, channels), _numbers("std", std, channels)
         if (np.abs(self._std) < _SMALLEST).any():
             raise ArgumentError("std must not be zero")
         self._pad = tuple(_numbers("pad", pad, 3))
         interleaved, self.dtype = layout == "nhwc", np.dtype(dtype)
         self.shape = (1, height, width, channels) if interleaved else (1, channels, height, width)
-        self._destination = Destination(
+        self.destination = Destination(
             self.dtype,
             interleaved,
             width * (channels if interleaved else 1),
@@ -113,7 +113,7 @@ class Preprocess:
         """The tensor of `frame`, or of its region `roi`, and where the picture lies in it."""
         check_frame(frame)
         tensor = output_array(out, self.shape, self.dtype, *frame.planes)
-        return tensor, self.write(frame, roi, self._destination, address(tensor))
+        return tensor, self.write(frame, roi, self.destination, address(tensor))
 
     def regions(
         self, frame: Frame, rois: Sequence[Sequence[float]] | Array, out: Array | None = None
@@ -122,7 +122,7 @@ class Preprocess:
         check_frame(frame)
         batch = output_array(out, (len(rois), *self.shape[1:]), self.dtype, *frame.planes)
         start, step = address(batch), batch.strides[0]
-        return batch, [self.write(frame, roi, self._destination, start + k * step) for k, roi in enumerate(rois)]
+        return batch, [self.write(frame, roi, self.destination, start + k * step) for k, roi in enumerate(rois)]
 
     def bounds(self) -> Array:
         """The least and greatest value that each channel can take, before quantising."""
@@ -131,7 +131,7 @@ class Preprocess:
     def write(self, frame: Frame, roi: Sequence[float] | None, destination: Destination, start: int) -> Placement:
         """Fill the memory at `start`, which the caller vouches for: this is how a model's input is written."""
         region = (0, 0, *frame.size) if roi is None else clip_region(roi, frame.size)
-        placement = Placement.fit(region, self.size, self._fit, self._crop_fraction)
+        placement = Placement.fit(region, self.size, self.fit, self.crop_fraction)
         key = frame.format, frame.color or default_color(frame.size[1]), destination
         if key not in self._prepared:
             kernel, constants = self.kernel(*key)

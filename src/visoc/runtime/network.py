@@ -38,11 +38,16 @@ class Network:
         self._batch = graph.shape(graph.inputs[0])[0] if self.plan else 0
         self._schedules: dict[object, list[Stage | Session]] = {}
         self._idle: list[list[Workspace]] = []
+        if target is None:  # else it may be planned for another CPU, and never run here
+            self._prepare()
+
+    def _prepare(self) -> None:
+        """Build kernels and sessions now, so that a model which cannot run fails to load."""
         if self.plan:
-            _ = self.plan.table  # build the kernels now, and not in the first call
+            _ = self.plan.table
         for segment in self.segments[: self.body_length if self.plan else None]:
             if isinstance(segment, Session) and set(segment.graph.inputs) <= segment.graph.types.keys():
-                segment.open()  # so that a model which cannot run fails to load
+                segment.open()
 
     def takes_prefilled(self, name: str) -> bool:
         """Whether the input `name` is used only as the plan's first buffer, so that a caller can write that itself."""

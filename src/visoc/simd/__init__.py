@@ -1,9 +1,9 @@
 """Typed vectors and loops over llvmlite; targets; the kernel cache; worker threads."""
 
 from visoc.simd.context import target
-from visoc.simd.control import leave, loop, repeat_while, when
+from visoc.simd.control import call, leave, loop, repeat_while, when
 from visoc.simd.jit import link
-from visoc.simd.kernel import Kernel, assembly, object_code
+from visoc.simd.kernel import Kernel, Real, assembly, constant_data, kernel_address, object_code
 from visoc.simd.memory import Pointer, Var, select_pointer, stack_array
 from visoc.simd.primitives import (
     broadcast_groups,
@@ -40,9 +40,9 @@ from visoc.simd.vector import (
 )
 
 __all__ = [
-    "TARGETS", "Index", "Kernel", "Pointer", "Target", "Var", "Vec", "assembly", "broadcast_groups", "concat", "const",
-    "dot", "dot2", "dot4", "f32", "f64", "host_target", "i8", "i16", "i32", "i64", "in_order", "index", "index_type",
-    "interleave", "iota", "leave", "link", "lookup", "loop", "narrow", "object_code", "quantize_lanes", "repeat_while",
-    "round_half_even", "runnable_targets", "select", "select_pointer", "stack_array", "target", "transpose", "u8",
-    "u16", "u32", "when",
+    "TARGETS", "Index", "Kernel", "Pointer", "Real", "Target", "Var", "Vec", "assembly", "broadcast_groups", "call",
+    "concat", "const", "constant_data", "dot", "dot2", "dot4", "f32", "f64", "host_target", "i8", "i16", "i32", "i64",
+    "in_order", "index", "index_type", "interleave", "iota", "kernel_address", "leave", "link", "lookup", "loop",
+    "narrow", "object_code", "quantize_lanes", "repeat_while", "round_half_even", "runnable_targets", "select",
+    "select_pointer", "stack_array", "target", "transpose", "u8", "u16", "u32", "when",
 ]  # fmt: skip

@@ -11,7 +11,7 @@ import platformdirs
 from llvmlite import binding as llvm
 
 from visoc.base.files import write_bytes
-from visoc.simd.kernel import Kernel, object_code
+from visoc.simd.kernel import SYMBOL, Kernel, object_code
 from visoc.simd.targets import Target
 
 _PACKAGE = Path(__file__).parents[1]
@@ -65,7 +65,7 @@ def cached_code(kernel: Kernel, target: Target) -> bytes:
     """The kernel's object code, from the cache or compiled into it."""
     code = stored_code(kernel, target)
     if code is None:
-        code = object_code(kernel, target)
+        code = object_code({SYMBOL: kernel.emit}, target)
         if entry := _entry(kernel, target):
             with suppress(OSError):
                 entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -49,9 +49,11 @@ def leave(result: Index = 0) -> None:
 
 
 def call(function: Pointer, *arguments: Pointer | Vec) -> Vec:
-    """Call another kernel through its address."""
+    """Call a kernel or a C function through its address."""
     result = ir_type(index_type())
-    signature = ir.FunctionType(result, [POINTER if isinstance(value, Pointer) else result for value in arguments])
+    signature = ir.FunctionType(
+        result, [POINTER if isinstance(value, Pointer) else value.ir.type for value in arguments]
+    )
     callee = builder().bitcast(function.ir, signature.as_pointer())
     callee.type = signature.as_pointer()
     return Vec(builder().call(callee, [value.ir for value in arguments]), index_type())

@@ -24,7 +24,7 @@ class Column(IntEnum):
 
 
 class State(IntEnum):
-    """A run's progress, in int32. All zero to start; the first three lie on separate cache lines."""
+    """A run's progress, in int32. At the start all is zero, but the rows before the first count as done."""
 
     STOP = 0
     DONE = 16
@@ -55,7 +55,6 @@ class Driver:
         threads: Vec,
     ) -> Vec:
         table, state = table.view(index_type()), state.view(i32)
-        skipped = table[first * len(Column) + Column.FIRST_STEP]
 
         def check_stop() -> None:
             with when(state.atomic_load(State.STOP) > 0):
@@ -63,7 +62,7 @@ class Driver:
 
         def wait_for(steps: Vec) -> None:
             spins = Var(index(0))
-            with repeat_while(lambda: index(state.atomic_load(State.DONE)) < steps - skipped):
+            with repeat_while(lambda: index(state.atomic_load(State.DONE)) < steps):
                 check_stop()
                 pause()
                 spins.value += 1

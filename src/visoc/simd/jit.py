@@ -9,7 +9,7 @@ from llvmlite import binding as llvm
 
 from visoc.base.progress import track
 from visoc.simd.cache import cached_code, stored_code
-from visoc.simd.kernel import SYMBOL, Kernel, llvm_lock, takes_pointers
+from visoc.simd.kernel import SYMBOL, Kernel, argument_kinds, llvm_lock
 from visoc.simd.targets import Target, host_target
 
 
@@ -21,6 +21,7 @@ class Linked(NamedTuple):
     library: Any  # dropping it would unmap the code
 
 
+_C_TYPES = {"Pointer": ctypes.c_void_p, "Vec": ctypes.c_ssize_t, "Real": ctypes.c_float}
 _linked: dict[tuple[Kernel, Target], Linked] = {}
 
 
@@ -40,7 +41,7 @@ def link(kernel: Kernel, target: Target | None = None) -> Linked:
         if key not in _linked:
             contents = llvm.JITLibraryBuilder().add_object_img(cached_code(*key)).add_current_process()
             library = contents.export_symbol(SYMBOL).link(_linker(), f"library{len(_linked)}")
-            arguments = [ctypes.c_void_p if pointer else ctypes.c_ssize_t for pointer in takes_pointers(kernel)]
+            arguments = [_C_TYPES[kind] for kind in argument_kinds(kernel.emit)]
             function = ctypes.CFUNCTYPE(ctypes.c_ssize_t, *arguments)(library[SYMBOL])
             _linked[key] = Linked(function, library[SYMBOL], library)
         return _linked[key]

@@ -56,6 +56,12 @@ class Pointer:
         function = declare(f"llvm.memcpy.p0.p0.{size.suffix}", ir.VoidType(), [value.type for value in arguments])
         builder().call(function, arguments)
 
+    def clear(self, count: Index) -> None:
+        size = index(count) * self.dtype.itemsize
+        arguments = [self.ir, const(0, u8).ir, size.ir, const(0, boolean).ir]
+        function = declare(f"llvm.memset.p0.{size.suffix}", ir.VoidType(), [value.type for value in arguments])
+        builder().call(function, arguments)
+
     def prefetch(self, offset: Index = 0) -> None:
         """Ask for a line in the second-level cache. Any address is allowed: nothing is read."""
         read, second_level, data = (const(value, i32).ir for value in (0, 2, 1))

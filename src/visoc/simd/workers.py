@@ -54,19 +54,26 @@ class Row:
     beside_previous: bool = False
 
 
+def table_of(rows: Sequence[Row]) -> Array:
+    """The driver's table, without the kernels' addresses. A last row holds the count of all steps."""
+    table = np.zeros((len(rows) + 1, len(Column)), np.intp)
+    steps = after = 0
+    for number, row in enumerate(rows):
+        after = after if row.beside_previous else steps
+        table[number] = 0, row.weights_offset, row.parts, steps, after
+        steps += row.parts
+    table[-1, Column.FIRST_STEP] = steps
+    return table
+
+
 class StepTable:
     """Linked rows, and the weights that they read."""
 
     def __init__(self, rows: Sequence[Row], weights: Array, target: Target) -> None:
         *kernels, driver = link_all([*(row.kernel for row in rows), Driver()], target)
-        self.weights, self.driver = weights, driver.call
-        self.table = np.zeros((len(rows) + 1, len(Column)), np.intp)  # a last row holds the count of all steps
-        steps = after = 0
-        for number, (row, kernel) in enumerate(zip(rows, kernels, strict=True)):
-            after = after if row.beside_previous else steps
-            self.table[number] = kernel.address, row.weights_offset, row.parts, steps, after
-            steps += row.parts
-        self.table[-1, Column.FIRST_STEP] = self.steps = steps
+        self.weights, self.driver, self.table = weights, driver.call, table_of(rows)
+        self.table[:-1, Column.FUNCTION] = [kernel.address for kernel in kernels]
+        self.steps = int(self.table[-1, Column.FIRST_STEP])
 
 
 class Run:
@@ -75,6 +82,7 @@ class Run:
     def __init__(self, table: StepTable, rows: range, arena: Array, scratch: Array) -> None:
         # The state is this run's alone, so a helper that wakes after the end finds every step taken.
         self._state = np.zeros(State.CLAIMS + table.steps, np.int32)
+        self._state[State.DONE] = table.table[rows.start, Column.FIRST_STEP]
         self._table, self._rows, self._arena, self._scratch = table, rows, arena, scratch
 
     def _drive(self, thread: int) -> bool:

@@ -19,8 +19,8 @@ from visoc.compiler.importing import import_model, is_quantised
 from visoc.compiler.judge import Judge, Verdict
 from visoc.compiler.samples import CalibrationData, Store, Tensors, spread
 from visoc.compiler.tail import last_tensors
-from visoc.graph.ir import Graph, Node
 from visoc.graph.operators import WEIGHTED
+from visoc.graph.points import Point, find_points
 from visoc.heads.result import Result
 from visoc.image.frame import Frame
 from visoc.runtime.model import Model
@@ -87,42 +87,14 @@ def model_pair(
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Point:
-    """A place where a tensor that the float model has too is quantised."""
-
-    original: str
-    entry: Node  # the first node of its quantiser
-    quantised: str
-    dequantised: str
-    factors: Array | float
-
-
-def _find_points(graph: Graph, original: Graph) -> list[_Point]:
-    producers, consumers, points = graph.producers(), graph.consumers(), []
-    for node in graph.nodes:
-        readers = [reader for reader in consumers[node.output] if reader and reader.kind == "DequantizeLinear"]
-        if node.kind == "QuantizeLinear" and readers:
-            entry = producers[node.inputs[0]] if node.inputs[0].endswith("/scaled") else node
-            name = entry.inputs[0].removesuffix("/float")
-            if original.shape(name) == graph.shape(node.output) != ():
-                points.append(
-                    _Point(
-                        name,
-                        entry,
-                        node.output,
-                        readers[0].output,
-                        1.0 if entry is node else graph.constants[entry.inputs[1]],
-                    )
-                )
-    return points
-
-
 class _Comparison:
     """Gives each point's tensor three ways: in float, from exact inputs alone, and in the whole quantised model."""
 
     def __init__(self, model: Model, original: Model) -> None:
-        graph, self.points = model.graph, _find_points(model.graph, original.graph)
+        graph = model.graph
+        self.points = [
+            p for p in find_points(graph) if original.graph.shape(p.original) == graph.shape(p.quantised) != ()
+        ]
         if len(self.points) < 2:
             raise ModelError(
                 "the two models share no quantised tensor; give the float model that this one was compiled from"
@@ -142,7 +114,7 @@ class _Comparison:
         alone = replace(graph, nodes=nodes, types=types).cut([*graph.inputs, *dict.fromkeys(entries.values())], made)
         self._alone = Session(alone, model.threads, simulate=True)
 
-    def __call__(self, sample: Tensors) -> dict[_Point, tuple[Array, Array, Array]]:
+    def __call__(self, sample: Tensors) -> dict[Point, tuple[Array, Array, Array]]:
         exact = sample | self._float.run(sample)
         alone = sample | self._alone.run(sample | {f"{name}/exact": tensor for name, tensor in exact.items()})
         whole = self._whole.run(sample)
@@ -174,7 +146,7 @@ def _reports(model: Model, errors: dict[str, list[float]]) -> list[LayerReport]:
     return list(reports.values())
 
 
-def _dump(model: Model, tensors: dict[_Point, tuple[Array, Array, Array]], patterns: list[str], folder: Path) -> None:
+def _dump(model: Model, tensors: dict[Point, tuple[Array, Array, Array]], patterns: list[str], folder: Path) -> None:
     names = {row.tensor: row.name for row in model.network.plan.info} if model.network.plan else {}
     for pattern in patterns:
         chosen = [
