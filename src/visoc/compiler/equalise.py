@@ -82,7 +82,7 @@ def equalise(
     scheme: Scheme, group: Group, statistics: Mapping[str, Statistics], bits: int, weight_bits: int
 ) -> dict[str, Steps]:
     seen = {name: statistics[scheme.copies.get(name, name)] for name in group.tensors}
-    finest = {name: finest_steps(*each.expected_range(), bits) for name, each in seen.items()}
+    finest = {name: finest_steps(each.low, each.high, bits) for name, each in seen.items()}
     coarsest = max(each.steps.max() for each in finest.values())
     variances = {name: statistics[name].variance for name in group.tensors}
     readers = [

@@ -13,10 +13,10 @@ from visoc.heads.decoder import Decoder
 from visoc.heads.result import Result
 from visoc.runtime.session import Session
 
-# The most drift that passes. docs/accuracy.md says what each stands for.
-_DETECTOR_LIMIT = 0.12
-_CLASSIFIER_LIMIT = 0.08
-_OUTPUT_LIMIT = 0.05
+# The drift above which cheap remedies are applied, and the most that passes. docs/accuracy.md explains each.
+_DETECTOR_BOUNDS = 0.035, 0.12
+_CLASSIFIER_BOUNDS = 0.04, 0.08
+_OUTPUT_BOUNDS = 0.025, 0.05
 
 _MOST_CELLS = 1000
 _FEWEST_CELLS = 10  # a picture of nothing still has its best cells compared
@@ -29,6 +29,7 @@ class Verdict:
 
     drifts: list[float]
     drift: float
+    goal: float
     limit: float
     detections: DetectionTally | None = None
     agreeing: int | None = None
@@ -98,7 +99,7 @@ class Judge:
             [[relative_error(old[name], new[name]) for name in self.names] for old, new in pairs], (2, 0, 1)
         )
         shares = errors / np.maximum(spreads.mean(0), 1e-30)
-        return Verdict(np.sqrt(shares.max(1)).tolist(), float(np.sqrt(shares.mean(0).max())), _OUTPUT_LIMIT)
+        return Verdict(np.sqrt(shares.max(1)).tolist(), float(np.sqrt(shares.mean(0).max())), *_OUTPUT_BOUNDS)
 
     def _judge_classes(self, pairs: Iterable[tuple[Tensors, Tensors]]) -> Verdict:
         """The share of the probability that goes to other classes."""
@@ -107,7 +108,7 @@ class Judge:
             old, new = (softmax(tensors[self.names[0]][0]) for tensors in pair)
             drifts.append(float(abs(old - new).sum() / 2))
             agreeing += int(old.argmax() == new.argmax())
-        return Verdict(drifts, float(np.mean(drifts)), _CLASSIFIER_LIMIT, agreeing=agreeing)
+        return Verdict(drifts, float(np.mean(drifts)), *_CLASSIFIER_BOUNDS, agreeing=agreeing)
 
     def _judge_detections(self, pairs: Iterable[tuple[Tensors, Tensors]], decoder: Decoder) -> Verdict:
         # Suppression turns the least change into another winner, so drift is measured before it.
@@ -118,4 +119,4 @@ class Judge:
             sums.append(_moved(old, new) + _moved(new, old))
         moved, whole = np.transpose(sums)
         drifts = moved / max(whole.mean(), 1e-60)
-        return Verdict(drifts.tolist(), float(drifts.mean()), _DETECTOR_LIMIT, tally)
+        return Verdict(drifts.tolist(), float(drifts.mean()), *_DETECTOR_BOUNDS, tally)

@@ -16,6 +16,8 @@ from visoc.compiler.writer import Choice, write_quantised
 from visoc.graph.ir import Graph, Node
 
 _HISTOGRAM_SAMPLES = 32
+_EARLY_SHRINK = 16  # a stride of 4
+_PLENTY_OF_VALUES = 50_000
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,13 @@ class Quantiser:
         if floats not in self._schemes:
             scheme = self._schemes[floats] = Scheme(self.graph, self._ends, floats)
             if new := [name for name in scheme.quantised if name not in self._statistics]:
-                self._statistics |= collect(
-                    Probe(self.graph, new, self._threads), self._read(self._chosen, "Calibrating")
-                )
+                seen = collect(Probe(self.graph, new, self._threads), self._read(self._chosen, "Calibrating"))
+                pixels = {name: height * width for name, (_, height, width) in scheme.quantised.items()}
+                # The largest maps hold edges and textures, whose whole range a few pictures show.
+                plenty = max(max(pixels.values()) / _EARLY_SHRINK, _PLENTY_OF_VALUES / len(self._chosen))
+                self._statistics |= {
+                    name: each if pixels[name] >= plenty else each.with_headroom() for name, each in seen.items()
+                }
         return self._schemes[floats]
 
     def _full_range(self, scheme: Scheme, group: Group, bits: int, weight_bits: int) -> dict[str, Steps]:

@@ -16,9 +16,8 @@ from visoc.runtime.network import Network
 from visoc.runtime.session import Session
 
 _HARM_SAMPLES = 8
-_COMFORTABLE = 0.6  # of the limit: a few samples measure drift roughly, so cheap gains are taken above this
-_LARGE_HARM = 0.04  # of all the harm
-_CHEAP = 0.05  # of all the multiply-adds
+_LARGE_HARM = 0.025  # of all the harm
+_CHEAP = 0.06  # of all the multiply-adds
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class Search:
 
     def widen(self, trial: Trial, pinned: frozenset[str]) -> Trial:
         """Raise to 16 bits the groups that do much harm and cost little; then, until it passes, the next worst."""
-        if trial.verdict.drift <= trial.verdict.limit * _COMFORTABLE:
+        if trial.verdict.drift <= trial.verdict.goal:
             return trial
         harms = self._harms(trial.precision)
         costs = {group: self._multiply_adds(group) for group in harms}

@@ -1,7 +1,7 @@
 """What the float model's tensors hold on the calibration data. Only sums and extremes are kept."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,15 +26,15 @@ class Statistics:
     square: Array
     usual_peak: Array
 
-    def expected_range(self) -> tuple[Array, Array]:
-        """What to allow for on other samples.
+    def with_headroom(self) -> "Statistics":
+        """With the range to allow for on other samples.
 
         A channel that peaks alike in every sample has shown its range. One whose extreme came from a few samples has
         not, so it gets more room, up to the range of the whole tensor.
         """
-        peak = np.maximum(-self.low, self.high)
-        room = peak / np.maximum(self.usual_peak, 1e-30)
-        return np.maximum(self.low * room, self.low.min()), np.minimum(self.high * room, self.high.max())
+        room = np.maximum(-self.low, self.high) / np.maximum(self.usual_peak, 1e-30)
+        low, high = np.maximum(self.low * room, self.low.min()), np.minimum(self.high * room, self.high.max())
+        return replace(self, low=low, high=high)
 
     @property
     def variance(self) -> Array:

@@ -19,8 +19,8 @@ from visoc.pipeline.run import Summary, run
 from visoc.tools.rivals import onnxruntime_runner, quantise_with_onnxruntime, race
 
 MODEL = "timm/resnet18.a1_in1k"
-_PHOTOS = ("cat", "coffee", "rocket", "astronaut")
-_SIZE, _RATE, _FRAMES_PER_PHOTO = (1920, 1080), 30, 45
+_PHOTOS = ("cat", "coffee", "camera")
+_SIZE, _RATE, _FRAMES_PER_PHOTO = (1920, 1080), 30, 50
 _CALIBRATION_FRAMES = 32
 
 
