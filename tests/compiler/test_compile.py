@@ -12,6 +12,7 @@ from support.networks import frames, photo
 
 import visoc
 from visoc.compiler.clipping import METHODS, kept_fraction
+from visoc.compiler.rounding import compensation, round_with_feedback
 from visoc.compiler.samples import CalibrationData, Store
 from visoc.engine.plan import Stage
 
@@ -59,6 +60,15 @@ def test_the_bias_takes_up_the_mean_error_of_the_weights(random):
     data, x = net.model(net("Conv", net.input([1, 200, 4, 4]), weights)), random.random((17, 200, 4, 4), np.float32)
     model = visoc.compile(data, x[1:], precision={"*": "int8"})
     assert abs((model.forward(x[:1])[0] - run_onnxruntime(data, x[:1])[0]).mean()) < 0.02  # uncorrected: 0.3
+
+
+def test_rounding_errors_cancel_between_correlated_inputs_and_quads_fit(random):
+    shared = random.normal(0, 1, (32, 2)) @ random.normal(0, 1, (2, 5000))
+    x, weights = shared + random.normal(0, 0.1, shared.shape), random.normal(0, 15, (32, 50))
+    rounded = round_with_feedback(weights, compensation(np.cov(x), 5000), np.ones(32), limit_quads=True)
+    assert ((rounded - weights).T @ x).std() < 0.5 * ((np.rint(weights) - weights).T @ x).std()
+    quads = round_with_feedback(weights * 5, np.zeros((32, 32), np.float32), np.ones(32), True).reshape(4, 2, 2, 2, 50)
+    assert max(quads.clip(0).sum((1, 3)).max(), -quads.clip(None, 0).sum((1, 3)).min()) * 255 == 32640
 
 
 def test_odd_depthwise_channels_neither_wrap_nor_vanish(random):

@@ -90,6 +90,26 @@ def test_winograd_on_the_worst_values_is_exact_or_not_chosen(host, form, inputs,
     assert any(name.startswith("winograd") for name in algorithms) == exact
 
 
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_a_6x6_stem_as_winograd_equals_the_definition(host, form, random, channels):
+    net, shape = Net(), (1, channels, 18, 23)
+    y = net.integer_conv(net.quantised(net.input(shape)), channels, 20, (6, 6), pads=[2, 3, 2, 2], strides=[2, 2])
+    _, algorithms = check_against_definition(net.model(net.quantised(y)), random.normal(0, 3, shape).astype(np.float32))
+    assert any(name.startswith("winograd") for name in algorithms) == (form.stride == 1)
+
+
+@pytest.mark.parametrize(("weight", "fits"), [(32, True), (-32, True), (33, False)])
+def test_quads_are_used_only_where_the_worst_input_fits(host, weight, fits):
+    net, weights = Net(), np.zeros((17, 20, 1, 1), np.int8)
+    weights[:, [2, 3, 6, 7, 16, 17]] = weight
+    y = net("Conv", net.quantised(net.input([1, 20, 2, 7]), 1.0, np.uint8(0)), net("DequantizeLinear", weights, 1.0))
+    found, algorithms = check_against_definition(
+        net.model(net.quantised(y, 2.0, np.int16(0))), np.full((1, 20, 2, 7), 255, np.float32)
+    )
+    assert (found == 6 * 255 * weight).all()
+    assert any("quads" in name for name in algorithms) == (fits and host.adds_byte_pairs)
+
+
 def test_pairs_of_products_never_saturate(host):
     net = Net()
     weights = net("DequantizeLinear", np.full((1, 64, 1, 1), 127, np.int8), 1.0)

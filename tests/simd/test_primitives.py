@@ -84,11 +84,7 @@ def test_rounding_is_half_to_even(apply):
 
 @pytest.mark.parametrize(
     ("name", "true", "tolerance"),
-    [
-        ("exp", np.exp, {"rtol": 6e-6}),
-        ("sigmoid", lambda x: 1 / (1 + np.exp(-x)), {"rtol": 6e-6}),
-        ("silu", lambda x: x / (1 + np.exp(-x)), {"atol": 5e-4}),
-    ],
+    [("exp", np.exp, {"rtol": 6e-6}), ("sigmoid", lambda x: 1 / (1 + np.exp(-x)), {"rtol": 6e-6})],
 )
 def test_approximations_equal_their_definitions_and_keep_their_bounds(apply, name, true, tolerance):
     x = (np.linspace(-1, 1, COUNT) ** 3 * 80).astype(f32)
@@ -108,8 +104,8 @@ INSTRUCTIONS = {
     "avx512-vbmi": r"vpdpbusd.*zmm vpdpwssd.*zmm vpermb",
     "avx512-vnni": r"vpdpbusd.*zmm vpdpwssd.*zmm vpshufb.*zmm",
     "avx-vnni": r"vpdpbusd.*ymm vpdpwssd.*ymm",
-    "avx512": r"vpmaddwd.*zmm",
-    "avx2": r"vpmaddwd.*ymm vpshufb.*ymm vpackssdw",
+    "avx512": r"vpmaddwd.*zmm vpmaddubsw.*zmm",
+    "avx2": r"vpmaddwd.*ymm vpmaddubsw.*ymm vpshufb.*ymm vpackssdw",
     "neon-dot": r"sdot.*4b\[ smlal.*h\[ tbl",
     "neon": r"smlal.*h\[ tbl fcvtns",
     "armv7-neon": r"vmlal.s16 vtbl",
@@ -124,7 +120,7 @@ from visoc.engine.plan import Plan
 from visoc.simd import TARGETS, assembly
 target, preprocess = TARGETS[sys.argv[1]], visoc.Preprocess((8, 8))
 kernels = [preprocess.kernel("nv12", "bt709-limited", preprocess.destination)[0]]
-for name in ("pointwise", "16 bits in and out", "depthwise 3x3 stride 1"):
+for name in ("pointwise", "16 bits in and out", "depthwise 3x3 stride 1", "quads beside other readers"):
     tasks = split_graph(fuse_activations(visoc.load(build_case(Net(), name)[0]).graph))[0].tasks
     kernels += [row.kernel for row in Plan([tasks], (), target, 1).rows]
 print(*(assembly(kernel, target) for kernel in kernels))

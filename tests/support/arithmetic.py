@@ -20,12 +20,12 @@ def sigmoid(x):
     return F(1) / (exp(-x) + F(1))
 
 
-def silu(x):
-    decay = np.maximum(F(0.70968692) - x * F(0.02205135), 0) ** 2 + F(0.49635369)
+def silu(x, knee, floor, one):
+    decay = (np.minimum(x, knee) - knee) ** 2 + floor
     with np.errstate(over="ignore"):
         for _ in range(5):
             decay = decay * decay
-    return x / (decay + F(1))
+    return x / (decay + one)
 
 
 def convolve(x, convolution, size):
@@ -67,13 +67,13 @@ def operate(operation, x, shape):
     return x
 
 
-def _step(x, kind, operand, a=None, b=None):
+def _step(x, kind, operand, a=None, b=None, c=None):
     return {
         "affine": lambda: x * a + b,
         "scale": lambda: x * a,
         "clamp": lambda: x.clip(a, b),
         "leaky": lambda: np.where(x < 0, x * a, x),
-        "silu": lambda: silu(x),
+        "silu": lambda: silu(x, a, b, c),
         "sigmoid": lambda: sigmoid(x),
         "hardswish": lambda: x * (x * F(1 / 6) + F(0.5)).clip(0, 1),
         "add": lambda: x + operand * a,

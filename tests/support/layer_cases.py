@@ -146,6 +146,18 @@ case(
         "Relu", net.quantised(net("Mul", net.inputs[-1].name, np.linspace(-1, 2, 19).reshape(-1, 1, 1)))
     ),
 )
+
+
+def _quads_beside_others(net, x):
+    """Small weights make the input bytes on every x86, so its other readers must take bytes too."""
+    small = net.integer_weights((24, 24, 1, 1), values=net.random.integers(-32, 33, (24, 24, 1, 1)))
+    total = net.quantised(net("Add", net.silu(net("Conv", x, small)), x))
+    total = net.quantised(net("Add", net.integer_conv(x, 24, 24, (3, 3), group=24, **SAME), total))
+    return net("Add", net.integer_conv(x, 24, 24, (3, 3), **SAME), total)
+
+
+case("quads beside other readers", (24, 1, 11), _quads_beside_others, "direct")
+case("huge gain", (4, 2, 9), lambda net, x: net("Mul", net("Relu", net("Add", x, 0.01)), 1e12), "elementwise")
 case("residual", (20, 3, 11), _residual, "direct")
 case("add", (20, 3, 11), lambda net, x: net("Add", net.quantised(net.integer_conv(x, 20, 20), 0.03), x), "elementwise")
 case("squeeze and excite", (24, 4, 6), _squeeze_excite, "elementwise")

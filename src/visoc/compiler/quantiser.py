@@ -9,10 +9,11 @@ from visoc.base.arrays import Array
 from visoc.base.progress import track
 from visoc.compiler.clipping import kept_fraction
 from visoc.compiler.equalise import Steps, equalise, uniform_steps
+from visoc.compiler.rounding import compensation
 from visoc.compiler.samples import Tensors, spread
 from visoc.compiler.scheme import Group, Scheme
-from visoc.compiler.statistics import Probe, Statistics, collect, histograms
-from visoc.compiler.writer import Choice, write_quantised
+from visoc.compiler.statistics import Probe, collect, covariances, histograms
+from visoc.compiler.writer import Choice, Observed, write_quantised
 from visoc.graph.ir import Graph, Node
 
 _HISTOGRAM_SAMPLES = 32
@@ -44,7 +45,8 @@ class Quantiser:
     ) -> None:
         self.graph, self._ends, self._samples, self._chosen, self._threads = graph, ends, samples, chosen, threads
         self._input_bounds, self._head_tensors = input_bounds, set(head_tensors)
-        self._statistics: dict[str, Statistics] = {}
+        self._observed = Observed()
+        self._statistics = self._observed.statistics
         self._histograms: dict[str, Array] = {}
         self._schemes: dict[frozenset[Node], Scheme] = {}
         self._steps: dict[tuple[Group, int, int], dict[str, Steps]] = {}
@@ -63,7 +65,21 @@ class Quantiser:
                 self._statistics |= {
                     name: each if pixels[name] >= plenty else each.with_headroom() for name, each in seen.items()
                 }
+            self._find_feedback(scheme)
         return self._schemes[floats]
+
+    def _find_feedback(self, scheme: Scheme) -> None:
+        dense = (
+            node
+            for group in scheme.groups
+            for node in group.layers
+            if node.kind == "Conv" and node.attributes.get("group", 1) == 1
+        )
+        names = dict.fromkeys(node.inputs[0] for node in dense if scheme.shapes[node.inputs[0]][1:] != (1, 1))
+        if new := [name for name in names if name not in self._observed.feedback]:
+            samples = self._read(spread(self._chosen, _HISTOGRAM_SAMPLES), "Correlating channels")
+            found = covariances(Probe(self.graph, new, self._threads), samples)
+            self._observed.feedback |= {name: compensation(*found.pop(name)) for name in new}
 
     def _full_range(self, scheme: Scheme, group: Group, bits: int, weight_bits: int) -> dict[str, Steps]:
         if (group, bits, weight_bits) not in self._steps:
@@ -112,10 +128,10 @@ class Quantiser:
 
     def write(self, precision: Precision) -> Graph:
         scheme = self.scheme(precision.floats)
-        return write_quantised(scheme, self._choose(scheme, precision), self._statistics)
+        return write_quantised(scheme, self._choose(scheme, precision), self._observed)
 
     def write_each_alone(self, precision: Precision) -> Iterator[tuple[Group, Graph]]:
         """For each group, the float graph with only that group quantised."""
         scheme = self.scheme(precision.floats)
         for group, choice in track(self._choose(scheme, precision).items(), "Measuring each layer's harm"):
-            yield group, write_quantised(scheme, {group: choice}, self._statistics)
+            yield group, write_quantised(scheme, {group: choice}, self._observed)

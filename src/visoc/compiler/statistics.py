@@ -13,6 +13,7 @@ from visoc.runtime.session import Session
 
 BINS_PER_STEP = 8
 HISTOGRAM_REACH = 256  # steps either side of zero
+_MOST_PAIRED = 1024  # pixels of one tensor and sample that go into its covariance
 _MOST_COUNTED = 1 << 17  # values of one tensor and sample that go into its histogram
 
 
@@ -51,7 +52,7 @@ class Probe:
         )
 
     def __call__(self, sample: Tensors) -> Iterator[tuple[str, Array]]:
-        tensors = sample | self._session.run(sample)
+        tensors = sample | (self._session.run(sample) if self._session.graph.outputs else {})
         for name in self._names:
             tensor = tensors.pop(name)[0]  # the items of a batch are copies of one sample
             yield name, tensor.reshape(len(tensor), -1)
@@ -73,6 +74,23 @@ def collect(probe: Probe, samples: Iterable[Tensors]) -> dict[str, Statistics]:
                 np.minimum(old.low, low), np.maximum(old.high, high), *earlier + (means - earlier) / count
             )
     return found
+
+
+def covariances(probe: Probe, samples: Iterable[Tensors]) -> dict[str, tuple[Array, int]]:
+    """Between each tensor's channels, with the number of pixels that it rests on."""
+    sums: dict[str, Array] = {}
+    centres: dict[str, Array] = {}  # near the means, or float32 would lose a small spread about a large one
+    for number, sample in enumerate(samples):
+        for name, values in probe(sample):
+            stride = values.shape[1] // _MOST_PAIRED | 1
+            some = values[:, number % stride :: stride] - centres.setdefault(name, values.mean(1, keepdims=True))
+            rows = np.vstack([some, np.ones_like(some[:1])])  # the row of ones gives the sums and the count too
+            sums.setdefault(name, np.zeros((len(rows), len(rows))))[...] += rows @ rows.T
+    moments = {name: (total / total[-1, -1], int(total[-1, -1])) for name, total in sums.items()}
+    return {
+        name: (mean[:-1, :-1] - np.outer(mean[-1, :-1], mean[-1, :-1]), count)
+        for name, (mean, count) in moments.items()
+    }
 
 
 def histograms(probe: Probe, samples: Iterable[Tensors], steps: Mapping[str, Array]) -> dict[str, Array]:

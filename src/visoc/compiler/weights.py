@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from visoc.base.arrays import Array
+from visoc.compiler.rounding import round_with_feedback
 from visoc.graph.attributes import window_of
 from visoc.graph.ir import Graph, Node
+from visoc.graph.layers import QUAD_LIMIT, largest_quads
 
 _SUM_LIMIT = 0.999 * 2**31
 _BIAS_LIMIT = 2.0**30  # leaves other runtimes room to add the sum in int32
@@ -52,12 +54,17 @@ class QuantisedWeights:
 
 
 def quantise_weights(
-    filters: Filters, steps: Array, means: Array, scale: float, bits: int, largest_input: int
+    filters: Filters, steps: Array, means: Array, scale: float, bits: int, largest_input: int, feedback: Array | None
 ) -> QuantisedWeights:
     """For inputs whose channels have these `steps` and `means`, and are stored equalised to the one `scale`."""
     equalised = filters.values * filters.by_input(steps / scale).astype(np.float32)
     size = abs(equalised)
     scales = size.max((2, 3)).astype(float) / ((1 << bits - 1) - 1)
+    feedback = feedback if bits == 8 and largest_input < 1 << 8 else None
+    # Pointwise layers have no Winograd form, so they are the ones worth the coarser steps that quads need.
+    quads = feedback is not None and equalised.shape[3] == 1 and equalised.shape[2] >= 8
+    if quads:
+        scales = np.maximum(scales, largest_quads(equalised[0]) / QUAD_LIMIT)
     # Widen where the bias would overflow, or the sum on the worst input. Rounding can at most double a weight.
     count = equalised[0, 0].size
     room = _SUM_LIMIT / largest_input
@@ -66,7 +73,13 @@ def quantise_weights(
     if filters.transposed:  # its groups lie along one axis, and so share their scales
         scales = np.broadcast_to(scales.max(0), scales.shape)
     scales = scales.astype(np.float32)
-    integers = np.rint(equalised / scales[..., None, None])
+    exact = equalised / scales[..., None, None]
+    if feedback is None:
+        integers = np.rint(exact)
+    else:
+        by_input = np.moveaxis(exact, 2, 0)
+        rounded = round_with_feedback(by_input.reshape(len(steps), -1), feedback, steps / scale, quads)
+        integers = np.moveaxis(rounded.reshape(by_input.shape), 0, 2)
     # The bias takes up the mean of what rounding the weights changed.
     error = (integers * scales[..., None, None] - equalised) @ filters.coverage.astype(np.float32)
     bias = filters.bias - (error * filters.by_input(means * scale / steps)[..., 0]).sum(2)

@@ -1,7 +1,7 @@
 """Writes a float graph out again with QuantizeLinear and DequantizeLinear nodes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -27,12 +27,21 @@ class Choice:
         return float(np.float32(max(each.steps.max() for each in self.tensors.values())))
 
 
+@dataclass
+class Observed:
+    """What calibration saw: of each quantised tensor, and of the inputs of layers whose rounding can be compensated."""
+
+    statistics: dict[str, Statistics] = field(default_factory=dict)
+    feedback: dict[str, Array] = field(default_factory=dict)
+
+
 class _Writer:
     """Each quantised tensor is there twice: equalised, for the layers with weights, and restored, for all others."""
 
-    def __init__(self, scheme: Scheme, choices: Mapping[Group, Choice], statistics: Mapping[str, Statistics]) -> None:
+    def __init__(self, scheme: Scheme, choices: Mapping[Group, Choice], observed: Observed) -> None:
         source = scheme.graph
-        self._scheme, self._means = scheme, {name: each.mean for name, each in statistics.items()}
+        self._scheme, self._means = scheme, {name: each.mean for name, each in observed.statistics.items()}
+        self._feedback = observed.feedback
         self._choice_of = {name: choice for choice in choices.values() for name in choice.tensors}
         self._equalised: dict[str, str] = {}
         self._restored: dict[str, str] = {}
@@ -81,7 +90,13 @@ class _Writer:
             max(each.largest for each in choice.tensors.values()),
         )
         weights = quantise_weights(
-            filters, steps, gather(channels, self._means), choice.scale, choice.weight_bits, largest
+            filters,
+            steps,
+            gather(channels, self._means),
+            choice.scale,
+            choice.weight_bits,
+            largest,
+            self._feedback.get(node.inputs[0]) if len(filters.values) == 1 and not filters.transposed else None,
         )
         zeros = np.zeros(len(weights.scales), weights.integers.dtype)
         return [
@@ -112,6 +127,6 @@ class _Writer:
             self._quantise(name, made)
 
 
-def write_quantised(scheme: Scheme, choices: Mapping[Group, Choice], statistics: Mapping[str, Statistics]) -> Graph:
+def write_quantised(scheme: Scheme, choices: Mapping[Group, Choice], observed: Observed) -> Graph:
     """Groups without a choice stay in float."""
-    return infer_and_fold(_Writer(scheme, choices, statistics).graph)
+    return infer_and_fold(_Writer(scheme, choices, observed).graph)

@@ -89,11 +89,11 @@ class Planes:
         return replace(self, grid=strided, origins=self.origins + start)
 
 
-def fills_planes(view: View) -> bool:
+def fills_planes(view: View, block: int = BLOCK) -> bool:
     channels = view.channels
     return all(
-        channel % BLOCK == position % BLOCK
-        and (position % BLOCK == 0 or channels[position - 1] == (tensor, channel - 1))
+        channel % block == position % block
+        and (position % block == 0 or channels[position - 1] == (tensor, channel - 1))
         for position, (tensor, channel) in enumerate(channels)
     )
 
@@ -121,17 +121,39 @@ def _is_stem(task: Task, tensor: Tensor) -> bool:
     )
 
 
+def adds_quads(convolution: Convolution, view: View, target: Target) -> bool:
+    """Whether the layer can multiply bytes on a CPU without dot products: its quads must lie as its weights assume."""
+    return target.adds_byte_pairs and view.shape[0] >= 8 and fills_planes(view, 8) and convolution.fits_quads
+
+
+def _needs_words(layer: Layer, target: Target) -> bool:
+    if target.byte_dot:
+        return not all(part.fits_bytes for part in layer.convolutions)
+    # Depthwise layers and Winograd's forms widen each input once, which costs little.
+    return not all(
+        adds_quads(part, layer.input, target) or (part.fits_bytes and (part.depthwise or part.window.size == (3, 3)))
+        for part in layer.convolutions
+    )
+
+
 def _storage(tasks: Sequence[Task], target: Target) -> dict[Tensor, DType]:
-    """Bytes where the CPU can multiply bytes; else words, which its multiplications take with no widening."""
+    """Bytes where the CPU can multiply them; else words, which its multiplications take with no widening."""
     tensors = [task.output for task in tasks if isinstance(task, Import | Layer)]
-    words = {tensor for tensor in tensors if tensor.bits > 8 or not target.byte_dot}
-    for task in tasks:
-        if isinstance(task, Layer) and not all(part.fits_bytes for part in task.convolutions):
-            words.update(task.input.tensors)
+    layers = [task for task in tasks if isinstance(task, Layer)]
+    gaining = [layer for layer in layers if any(adds_quads(part, layer.input, target) for part in layer.convolutions)]
     groups = [view.tensors for task in tasks for view in views_of(task)]
-    while mixed := [group for group in groups if not words.isdisjoint(group) and not words.issuperset(group)]:
-        words.update(*mixed)
-    return {tensor: i16 if tensor in words else np.dtype(target.byte_dot) for tensor in tensors}
+
+    def with_their_groups(chosen: set[Tensor]) -> set[Tensor]:
+        while mixed := [group for group in groups if not chosen.isdisjoint(group) and not chosen.issuperset(group)]:
+            chosen.update(*mixed)
+        return chosen
+
+    in_bytes = with_their_groups(
+        set(tensors) if target.byte_dot else {t for layer in gaining for t in layer.input.tensors}
+    )
+    words = {tensor for layer in layers if _needs_words(layer, target) for tensor in layer.input.tensors}
+    in_bytes -= with_their_groups(words | {tensor for tensor in tensors if tensor.bits > 8})
+    return {tensor: np.dtype(target.byte_dot or "uint8") if tensor in in_bytes else i16 for tensor in tensors}
 
 
 class Buffers:

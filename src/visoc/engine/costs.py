@@ -12,9 +12,12 @@ from visoc.tensor.blocked import BLOCK
 
 MULTIPLY = 0.5  # one vector of dot products
 LOAD = 0.5
+QUADS = 1.5  # as many multiplications as this for the products of one 8-bit dot, where the CPU has none
+UNPAIRED = 2.6  # and as many as this where the weights do not allow quads
 OTHER = 0.3  # any other vector instruction
 _DOT_LATENCY = 4.5  # of an instruction that both multiplies and accumulates
 FAR_BYTES_PER_CYCLE = 12  # from beyond the core's own caches
+CYCLES_PER_KEPT_BYTE = 0.06  # what memory is worth: a megabyte more of weights must save this many million
 CORE_CACHE_BYTES = 512 << 10
 CYCLES_PER_SECOND = 3e9
 
@@ -32,8 +35,10 @@ class Tile:
     planes: int
 
 
-def _fits(target: Target, tile: Tile) -> bool:
+def _fits(target: Target, tile: Tile, bytes_in_pairs: bool) -> bool:
     vectors = tile.planes * BLOCK // target.lanes
+    if bytes_in_pairs:  # two registers for each of weights, inputs and products, and one of ones
+        return (tile.pixels + 2) * vectors + 5 <= target.registers
     if target.word_depth == 1:  # NEON keeps a register of inputs for each pixel
         return (tile.pixels + 1) * vectors + tile.pixels <= target.registers
     weights = vectors if tile.pixels > 1 else 1
@@ -50,13 +55,13 @@ def step_cycles(target: Target, pixels: int, planes: int) -> float:
 
 
 @cache
-def fitting_tiles(target: Target, most_pixels: int, most_planes: int) -> list[Tile]:
+def fitting_tiles(target: Target, most_pixels: int, most_planes: int, bytes_in_pairs: bool = False) -> list[Tile]:
     tiles = (Tile(pixels + 1, planes + 1) for pixels in range(most_pixels) for planes in range(most_planes))
-    return [tile for tile in tiles if _fits(target, tile)]
+    return [tile for tile in tiles if _fits(target, tile, bytes_in_pairs)]
 
 
 @cache
-def best_tile(target: Target, width: int, planes: int, most_planes: int) -> tuple[Tile, float]:
+def best_tile(target: Target, width: int, planes: int, most_planes: int, bytes_in_pairs: bool) -> tuple[Tile, float]:
     """The tile for rows of `width`, and the cycles of one dot product into every sum of a row."""
 
     def cycles(tile: Tile) -> float:
@@ -64,7 +69,7 @@ def best_tile(target: Target, width: int, planes: int, most_planes: int) -> tupl
         row = whole * step_cycles(target, tile.pixels, tile.planes) + step_cycles(target, rest, tile.planes)
         return row * ceil_div(planes, tile.planes) * (1.02 if rest else 1)  # a rest is more code
 
-    tile = min(fitting_tiles(target, min(width, 20), min(planes, most_planes)), key=cycles)
+    tile = min(fitting_tiles(target, min(width, 20), min(planes, most_planes), bytes_in_pairs), key=cycles)
     return tile, cycles(tile)
 
 

@@ -16,10 +16,21 @@ from visoc.engine.epilogue import Epilogue
 from visoc.engine.steps import Work, column_tiles, row_items, sections, share_of_rows
 from visoc.graph.attributes import Window
 from visoc.graph.layers import Convolution
-from visoc.simd import Pointer, Target, Vec, concat, dot, i8, i32, target
+from visoc.simd import Pointer, Target, Vec, concat, dot, i8, i16, i32, target
 from visoc.tensor.blocked import BLOCK, Grid, by_plane
 
 Taps = tuple[int | None, ...]  # which tap of a row meets each pixel of a group
+
+
+def _depth(target: Target, source: Grid) -> int:
+    return costs.dot_depth(target, source.dtype if target.byte_dot else i16)
+
+
+def _channel_order(target: Target, depth: int) -> list[int]:
+    """The order of the channels in the sums; it is its own inverse. Eight lanes interleave within halves for less."""
+    return (
+        [*range(4), *range(8, 12), *range(4, 8), *range(12, 16)] if (target.lanes, depth) == (8, 2) else [*range(BLOCK)]
+    )
 
 
 @cache
@@ -54,19 +65,19 @@ class Depthwise:
     def emit(self, arena: Pointer, weights: Pointer, scratch: Pointer, part: Vec, parts: Vec) -> None:
         records, origins, all_filters = sections(weights, 3)
         window, out, lanes = self.window, self.epilogue.out, target().lanes
-        depth = costs.dot_depth(target(), self.source.dtype)
+        depth = _depth(target(), self.source)
         patterns, size = _tap_patterns(window, depth), BLOCK * depth
-        by_channel = [pixel * BLOCK + channel for channel in range(BLOCK) for pixel in range(depth)]
+        order = _channel_order(target(), depth)
+        by_channel = [pixel * BLOCK + channel for channel in order for pixel in range(depth)]
         for plane, band in share_of_rows(self.planes, ceil_div(out.height, self.rows), part, parts):
             y, record = (band * self.rows).min(out.height - self.rows), self.epilogue.record(records, plane)
-            filters = all_filters.view(i8 if depth == 4 else self.source.dtype) + plane * (
-                window.size[0] * len(patterns) * size
-            )
+            filters = all_filters.view(i8 if depth == 4 else i16) + plane * (window.size[0] * len(patterns) * size)
             origin = arena + origins.view(i32)[plane]
             for x, pixels in column_tiles(out.width, self.pixels):
                 corner = self.source.at(origin, y * window.stride[0], x * window.stride[1])
                 sums = [
-                    [self.epilogue.first_sums(record).split(lanes) for _ in range(pixels)] for _ in range(self.rows)
+                    [self.epilogue.first_sums(record).take(order).split(lanes) for _ in range(pixels)]
+                    for _ in range(self.rows)
                 ]
                 # Each group is loaded once, and used at once by every output that needs it.
                 uses: dict[tuple[int, int], list[tuple[list[Vec], int]]] = {}
@@ -77,29 +88,30 @@ class Depthwise:
                             (sums[row][pixel], tap * len(patterns) + patterns.index(taps))
                         )
                 for (row, start), users in sorted(uses.items(), key=lambda use: use[0]):
-                    group = (
-                        corner.load(row * self.source.row + start * BLOCK, size).take(by_channel).split(lanes * depth)
-                    )
+                    loaded = corner.load(row * self.source.row + start * BLOCK, size)
+                    group = (loaded if depth == 4 else loaded.to(i16)).take(by_channel).split(lanes * depth)
                     for totals, number in users:
                         for k, values in enumerate(group):
                             totals[k] = dot(
                                 totals[k], values, filters.load(number * size + k * values.lanes, values.lanes)
                             )
                 for row, line in enumerate(sums):
-                    self.epilogue.store(arena, record, y + row, x, [concat(totals) for totals in line])
+                    self.epilogue.store(arena, record, y + row, x, [concat(totals).take(order) for totals in line])
 
 
 def plan_depthwise(
     convolution: Convolution, source: Planes, epilogue: Epilogue, records: Array, target: Target
 ) -> Work:
     grid, out, window = source.grid, epilogue.out, convolution.window
-    depth, planes = costs.dot_depth(target, grid.dtype), len(source.origins)
+    depth, planes = _depth(target, grid), len(source.origins)
     sums = target.registers // 2 * target.lanes // BLOCK  # pixels whose sums take half the registers
     rows = 2 if out.height > 1 and sums > 2 and window.size[0] > window.stride[0] else 1
     pixels = min(out.width, max(1, sums // rows))
-    padded = np.pad(by_plane(convolution.weights[:, 0]), ((0, 0), (0, 0), (0, 0), (0, 1)))
+    padded = np.pad(
+        by_plane(convolution.weights[:, 0])[:, _channel_order(target, depth)], ((0, 0), (0, 0), (0, 0), (0, 1))
+    )
     picks = [[-1 if tap is None else tap for tap in taps] for taps in _tap_patterns(window, depth)]
-    filters = padded[..., picks].transpose(0, 2, 3, 1, 4).astype(i8 if depth == 4 else grid.dtype)
+    filters = padded[..., picks].transpose(0, 2, 3, 1, 4).astype(i8 if depth == 4 else i16)
     origins = source.origins - (window.pads[0] * grid.row + window.pads[1] * grid.pixel) * grid.dtype.itemsize
     kernel = Depthwise(grid, replace(window, pads=(0, 0, 0, 0)), planes, rows, pixels, epilogue)
     each = 2 * window.size[0] * ceil_div(window.span(1), depth) + epilogue.cost

@@ -12,7 +12,7 @@ import numpy as np
 
 from visoc.base.arrays import Array, DType, ceil_div, round_up
 from visoc.engine import costs
-from visoc.engine.buffers import Buffers
+from visoc.engine.buffers import Buffers, adds_quads
 from visoc.engine.costs import Tile
 from visoc.engine.epilogue import Epilogue
 from visoc.engine.products import Sums, input_planes, pack_panel, prefetch_share, tile_channels
@@ -30,6 +30,7 @@ class Direct:
     source: Grid  # with the strides from one output's window to the next
     weight_type: DType
     runs: tuple[tuple[int, int], ...]  # (length, how many)
+    quads: bool
     grouped: bool  # each tile of planes has a table of its own
     planes: int
     tile: Tile
@@ -60,7 +61,11 @@ class Direct:
                             prefetch_share((panel + panel_size).view(u8), turn, out.height * across * all_runs, size)
                         start = (corner + table[run + done]).view(self.source.dtype)
                         inputs = [start + k * self.source.pixel for k in range(pixels)]
-                        sums.add_products(inputs, panel + (run * (length * outputs) + used), length, depth)
+                        factors = panel + (run * (length * outputs) + used)
+                        if self.quads:
+                            sums.add_quads(inputs, factors, length)
+                        else:
+                            sums.add_products(inputs, factors, length, depth)
                     done, used = done + count, used + count * length * outputs
                 for k, each in enumerate(record):
                     self.epilogue.store(arena, each, y, x, sums.plane(k))
@@ -102,18 +107,22 @@ def _grouped_runs(convolution: Convolution, view: View, outputs: Array, buffers:
     return _find_runs(dense.reshape(len(outputs), -1, *weights.shape[2:]), channels, convolution.window, buffers, depth)
 
 
-def _choose_tile(convolution: Convolution, out: Grid, target: Target) -> tuple[Tile, float]:
+def _choose_tile(convolution: Convolution, source: Grid, out: Grid, target: Target) -> tuple[Tile, float]:
     planes, group_planes = (
         count_planes(len(convolution.weights)),
         count_planes(len(convolution.weights) // convolution.groups),
     )
-    return costs.best_tile(target, out.width, planes, min(group_planes, 8))
+    return costs.best_tile(target, out.width, planes, min(group_planes, 8), source.dtype == u8 and not target.byte_dot)
 
 
 def direct_cycles(convolution: Convolution, source: Grid, epilogue: Epilogue, target: Target) -> float:
     out, weights = epilogue.out, convolution.weights
     inputs = weights[0].size * (1 if convolution.groups == 1 else ceil_div(BLOCK, len(weights) // convolution.groups))
-    products = _choose_tile(convolution, out, target)[1] * out.height * inputs / costs.dot_depth(target, source.dtype)
+    products = (
+        _choose_tile(convolution, source, out, target)[1] * out.height * inputs / costs.dot_depth(target, source.dtype)
+    )
+    if source.dtype == u8 and not target.byte_dot:
+        products *= costs.QUADS if convolution.fits_quads else costs.UNPAIRED
     endings = costs.vectors_in(target, count_planes(len(weights)), out.height * out.width) * epilogue.cost * costs.OTHER
     return max(products, weights.size * source.dtype.itemsize / costs.FAR_BYTES_PER_CYCLE) + endings
 
@@ -123,11 +132,12 @@ def plan_direct(
 ) -> Work:
     grid, out, window = buffers[view.tensors[0]].grid, epilogue.out, convolution.window
     planes, depth = count_planes(len(convolution.weights)), costs.dot_depth(target, grid.dtype)
-    tile = _choose_tile(convolution, out, target)[0]
+    tile = _choose_tile(convolution, grid, out, target)[0]
+    quads = grid.dtype == u8 and adds_quads(convolution, view, target)
     channels = tile_channels(planes, tile.planes)
     if convolution.groups == 1:
         weights = by_plane(convolution.weights).reshape(-1, *convolution.weights.shape[1:])
-        runs = _find_runs(weights, view.channels, window, buffers, depth)
+        runs = _find_runs(weights, view.channels, window, buffers, 8 if quads else depth)
         merged = {length: (starts[None], taps[channels]) for length, (starts, taps) in runs.items()}
     else:
         each = [_grouped_runs(convolution, view, outputs, buffers, depth) for outputs in channels]
@@ -142,6 +152,7 @@ def plan_direct(
         Grid(grid.dtype, out.height, out.width, grid.row * window.stride[0], grid.pixel * window.stride[1]),
         weight_type,
         tuple((length, starts.shape[1]) for length, (starts, _) in merged.items()),
+        quads,
         convolution.groups > 1,
         planes,
         tile,
@@ -151,7 +162,7 @@ def plan_direct(
     tables = np.hstack([starts for starts, _ in merged.values()]).astype(np.int32)
     cycles = direct_cycles(convolution, grid, epilogue, target)
     return Work(
-        f"direct {tile.pixels}x{tile.planes * BLOCK}",
+        f"direct {tile.pixels}x{tile.planes * BLOCK}" + " quads" * quads,
         kernel,
         [records, tables, panels],
         len(channels) * out.height,

@@ -65,7 +65,7 @@ def _plan_convolution(
         return plan_depthwise(convolution, buffers.planes(view), epilogue, records, target)
     choices = winograd_choices(convolution, view, epilogue, buffers, target)
     best = min(choices, key=lambda kernel: kernel.cycles(target), default=None)
-    if best and best.cycles(target) < direct_cycles(convolution, best.source, epilogue, target):
+    if best and best.cycles(target) < direct_cycles(convolution, buffers[view.tensors[0]].grid, epilogue, target):
         return plan_winograd(best, convolution, view, records, buffers, target)
     return plan_direct(convolution, view, epilogue, records, buffers, target)
 

@@ -8,7 +8,7 @@ import numpy as np
 from visoc.base.arrays import CACHE_LINE, Array
 from visoc.engine.buffers import Buffer, Buffers
 from visoc.graph.layers import Tensor
-from visoc.simd import Pointer, Var, Vec, broadcast_groups, concat, dot, i16, in_order, target
+from visoc.simd import Pointer, Var, Vec, broadcast_groups, concat, dot, dot8, i16, in_order, target
 from visoc.tensor.blocked import BLOCK
 
 
@@ -29,6 +29,16 @@ class Sums:
                 values = next(source)
                 for total, factor in zip(sums, factors, strict=True):
                     total.value = in_order(dot(total.value, values, factor))
+
+    def add_quads(self, inputs: Sequence[Pointer], weights: Pointer, length: int) -> None:
+        """The same on bytes, eight at a time, for weights that keep within `QUAD_LIMIT`."""
+        size, vectors = target().lanes * 4, len(self._sums[0])
+        for start in range(0, length, 8):
+            factors = [weights.load((start // 4 * vectors + k) * size, size) for k in range(2 * vectors)]
+            for sums, source in zip(self._sums, inputs, strict=True):
+                values = list(broadcast_groups(source + start, 2, 4))
+                for k, total in enumerate(sums):
+                    total.value = in_order(dot8(total.value, values, factors[k::vectors]))
 
     def plane(self, number: int) -> list[Vec]:
         """Each pixel's sums for one plane."""

@@ -1,7 +1,8 @@
 """Exact 3x3 convolution by Winograd's forms. A block of tiles goes through all three stages while it is in cache."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class Winograd:
     form_name: str
     source: Grid
     input_planes: int
+    block_values: int  # for a stem: the values of two pixels; else 0
     planes: int
     tile: Tile  # its pixels are Winograd tiles
     block: int  # tiles that are transformed together
@@ -82,6 +84,18 @@ class Winograd:
             down, across = (start + slot) // self.tiles_across, (start + slot) % self.tiles_across
             yield slot, (down * size).min(out.height - size), (across * size).min(out.width - size)
 
+    def _pixel(self, start: Pointer) -> Vec:
+        """A stem's pixel is a block of 2x2 in the picture. Its values end one half of the lanes and start the other."""
+        if not self.block_values:
+            return start.load(0, BLOCK)
+        return concat(
+            [start.load(offset, BLOCK // 2) for offset in (self.block_values - BLOCK // 2, self.source.row // 2)]
+        )
+
+    @property
+    def _used_lanes(self) -> int:
+        return 2 * self.block_values or BLOCK
+
     def _transform_inputs(self, arena: Pointer, origins: Pointer, start: Vec, inputs: Pointer) -> None:
         form, grid = self.form, self.source
         together = 2 if target().lanes == BLOCK and self.input_planes > 1 else 1  # planes that fill a register
@@ -95,7 +109,7 @@ class Winograd:
                 ]
                 for column in loop(form.span):
                     pixels = [
-                        concat([(corner + column * BLOCK).load(row * grid.row, BLOCK) for corner in corners]).to(i16)
+                        concat([self._pixel(grid.at(corner, row, column)) for corner in corners]).to(i16)
                         for row in range(form.span)
                     ]
                     for row, value in enumerate(form.inputs(pixels)):
@@ -110,7 +124,7 @@ class Winograd:
 
     def _multiply(self, inputs: Pointer, panels: Pointer, group: Vec, results: Pointer) -> None:
         tile, channels, points = self.tile, self.input_planes * BLOCK, self.form.points**2
-        panel_size, passes = channels * tile.planes * BLOCK, self.block // tile.pixels
+        panel_size, passes = self.input_planes * self._used_lanes * tile.planes * BLOCK, self.block // tile.pixels
         for point in loop(points):
             panel = panels + (group * points + point) * panel_size
             for number in loop(passes):
@@ -119,8 +133,13 @@ class Winograd:
                 for plane in loop(self.input_planes):
                     turn, turns = number * self.input_planes + plane, passes * self.input_planes
                     prefetch_share((panel + panel_size).view(u8), turn, turns, 2 * panel_size)
-                    rows = [first + plane * BLOCK + k * channels for k in range(tile.pixels)]
-                    sums.add_products(rows, panel + plane * (BLOCK * tile.planes * BLOCK), BLOCK, target().word_depth)
+                    rows = [
+                        first + plane * BLOCK + (k * channels + (BLOCK - self._used_lanes) // 2)
+                        for k in range(tile.pixels)
+                    ]
+                    sums.add_products(
+                        rows, panel + plane * (BLOCK * tile.planes * BLOCK), self._used_lanes, target().word_depth
+                    )
                 out = results + (point * self._point_strides[1] + number * (tile.pixels * BLOCK))
                 for k in range(tile.planes):
                     for slot, value in enumerate(sums.plane(k)):
@@ -141,7 +160,7 @@ class Winograd:
 
     def cycles(self, target: Target) -> float:
         form, slots = self.form, ceil_div(self.tiles, self.block) * self.block
-        groups, channels = ceil_div(self.planes, self.tile.planes), self.input_planes * BLOCK
+        groups, channels = ceil_div(self.planes, self.tile.planes), self.input_planes * self._used_lanes
         steps = form.points**2 * groups * slots / self.tile.pixels * (channels / target.word_depth + 2)
         products = steps * costs.step_cycles(target, self.tile.pixels, self.tile.planes)
         weight_bytes = form.points**2 * channels * groups * self.tile.planes * BLOCK * 2
@@ -157,7 +176,9 @@ class Winograd:
             costs.vectors_in(target, 1, self.tiles) * (before + after * groups * self.tile.planes) * costs.OTHER
         )
         spilling = 1 + 0.1 * self.scratch_bytes / costs.CORE_CACHE_BYTES
-        return (max(products, fetching) + 0.2 * min(products, fetching) + transforms) * spilling
+        return (
+            max(products, fetching) + 0.2 * min(products, fetching) + transforms
+        ) * spilling + weight_bytes * costs.CYCLES_PER_KEPT_BYTE
 
 
 def _is_exact(form: Form, convolution: Convolution, view: View, buffers: Buffers) -> bool:
@@ -169,41 +190,65 @@ def _is_exact(form: Form, convolution: Convolution, view: View, buffers: Buffers
     return convolution.largest_sum(min(ends), max(ends)) < 1 << (31 - form.shift)
 
 
+def _as_three_by_three(convolution: Convolution, grid: Grid) -> tuple[Array, Grid, int] | None:
+    """The weights, input and stride of the layer as a 3x3 convolution.
+
+    A 6x6 stem of stride 2, as in YOLOv5 and YOLOX, is one on blocks of 2x2 pixels.
+    """
+    window, weights = convolution.window, convolution.weights
+    if window.dilation != (1, 1) or convolution.groups > 1 or window.stride[0] != window.stride[1]:
+        return None
+    if grid.pixel == BLOCK:
+        return (weights, grid, window.stride[0]) if window.size == (3, 3) else None
+    if (window.size, window.stride) != ((6, 6), (2, 2)):
+        return None
+    blocks = weights.reshape(len(weights), -1, 3, 2, 3, 2).transpose(0, 3, 5, 1, 2, 4).reshape(len(weights), -1, 3, 3)
+    return blocks, replace(grid, row=2 * grid.row, pixel=2 * grid.pixel), 1
+
+
+@cache
+def _fastest(shape: Winograd, target: Target) -> Winograd:
+    tiles = costs.fitting_tiles(target, 14, min(shape.planes, 4))
+    roomy = [tile for tile in tiles if tile.pixels > 3] or tiles
+    blocks = ((tile, tile.pixels * passes) for tile in roomy for passes in (1, 2, 3, 4, 5, 7, 10))
+    kernels = (replace(shape, tile=tile, block=block) for tile, block in blocks if block <= min(shape.tiles + 14, 56))
+    return min(kernels, key=lambda kernel: kernel.cycles(target))
+
+
 def winograd_choices(
     convolution: Convolution, view: View, epilogue: Epilogue, buffers: Buffers, target: Target
 ) -> Iterator[Winograd]:
     """For each form that computes this layer exactly, its best kernel."""
-    window, grid, out = convolution.window, buffers[view.tensors[0]].grid, epilogue.out
-    if window.size != (3, 3) or window.dilation != (1, 1) or convolution.groups > 1 or grid.pixel != BLOCK:
-        return
-    inputs, planes = len(input_planes(view.channels, buffers)), count_planes(len(convolution.weights))
-    for name, form in FORMS.items():
-        if (
-            window.stride == (form.stride,) * 2
-            and min(out.height, out.width) >= form.size
-            and _is_exact(form, convolution, view, buffers)
-        ):
-            kernels = [
-                Winograd(name, grid, inputs, planes, tile, tile.pixels * passes, epilogue)
-                for tile in costs.fitting_tiles(target, 14, min(planes, 4))
-                for passes in (1, 2, 3, 4, 5, 7, 10)
-                if tile.pixels > 3 and tile.pixels * passes <= 56
-            ] or [Winograd(name, grid, inputs, planes, Tile(2, 1), 16, epilogue)]
-            yield min(kernels, key=lambda kernel: kernel.cycles(target))
+    out, planes = epilogue.out, count_planes(len(convolution.weights))
+    if found := _as_three_by_three(convolution, buffers[view.tensors[0]].grid):
+        _, grid, stride = found
+        inputs, block_values = len(input_planes(view.channels, buffers)), grid.pixel % BLOCK
+        for name, form in FORMS.items():
+            if (
+                stride == form.stride
+                and min(out.height, out.width) >= form.size
+                and _is_exact(form, convolution, view, buffers)
+            ):
+                yield _fastest(Winograd(name, grid, inputs, block_values, planes, Tile(1, 1), 1, epilogue), target)
 
 
 def plan_winograd(
     kernel: Winograd, convolution: Convolution, view: View, records: Array, buffers: Buffers, target: Target
 ) -> Work:
-    planes, grid, pads = input_planes(view.channels, buffers), kernel.source, convolution.window.pads
-    padded = by_plane(convolution.weights).reshape(-1, *convolution.weights.shape[1:])
-    taps = np.concatenate([plane.spread(padded) for plane in planes], 1)[
-        tile_channels(kernel.planes, kernel.tile.planes)
-    ]
+    planes, grid, pads = input_planes(view.channels, buffers), buffers[view.tensors[0]].grid, convolution.window.pads
+    found = _as_three_by_three(convolution, grid)
+    assert found
+    weights = found[0]
+    taps = by_plane(weights).reshape(-1, *weights.shape[1:])
+    if not kernel.block_values:
+        taps = np.concatenate([plane.spread(taps) for plane in planes], 1)
     # Floats hold these small integers exactly, and multiply far faster in NumPy.
-    packed = pack_panel(np.moveaxis(taps.reshape(*taps.shape[:3], 9), -1, 1), target.word_depth).astype(np.float32)
     both_ways = np.kron(kernel.form.filter, kernel.form.filter).astype(np.float32)
-    panels = np.stack([np.einsum("pt,tk->pk", both_ways, group).astype(i16) for group in packed])
+    tiles = tile_channels(kernel.planes, kernel.tile.planes)
+    panels = np.empty((len(tiles), len(both_ways), tiles.shape[1] * taps.shape[1]), i16)
+    for panel, outputs in zip(panels, tiles, strict=True):
+        packed = pack_panel(np.moveaxis(taps[outputs].reshape(len(outputs), -1, 9), -1, 0), target.word_depth)
+        panel[...] = np.einsum("pt,tk->pk", both_ways, packed.astype(np.float32))
     corner = (pads[0] * grid.row + pads[1] * grid.pixel) * grid.dtype.itemsize
     origins = np.array([plane.buffer.origin(plane.number) - corner for plane in planes], np.int32)
     name = f"winograd {kernel.form_name} {kernel.tile.pixels}x{kernel.tile.planes * BLOCK}/{kernel.block}"

@@ -222,7 +222,10 @@ class _Reader:
             return []
         order = strands.places[:, 0].argsort()
         rows, offsets, strides = strands.rows[order], strands.places[order, 0], strands.strides[order]
-        return [Scatter(name, rows[strides == k], offsets[strides == k], max(int(k), 1)) for k in np.unique(strides)]
+        return [
+            Scatter(name, rows[strides == k], offsets[strides == k], max(int(k), 1))
+            for k in sorted(set(strides.tolist()))
+        ]
 
 
 def match_decoding(tail: Graph, views: Mapping[str, View]) -> list[Decode] | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -69,6 +70,26 @@ class View:
         return replace(self, gain=self.gain * gain)
 
 
+# CPUs without dot products can add four byte products in 16 bits: those of inputs 0, 1, 4, 5 or of 2, 3, 6, 7 in
+# each eight. That is exact if the positive weights of such a quad sum to no more than this, and the negative too.
+QUAD_LIMIT = ((1 << 15) - 1) // 255
+
+
+def quad_of(inputs: Array) -> Array:
+    return np.asarray(inputs // 8 * 2 + inputs // 2 % 2)
+
+
+def largest_quads(weights: Array) -> Array:
+    """For each output of (outputs, inputs, ...): the largest sum of one sign within a quad."""
+    padded = np.zeros((len(weights), -(-weights.shape[1] // 8) * 8, weights[0, 0].size), np.float32)
+    padded[:, : weights.shape[1]] = weights.reshape(*weights.shape[:2], -1)
+    members = [padded[:, first::8] for first in (0, 1, 4, 5, 2, 3, 6, 7)]
+    sums = [
+        sum(np.maximum(sign * member, 0) for member in quad) for sign in (1, -1) for quad in (members[:4], members[4:])
+    ]
+    return np.asarray(np.max(sums, (0, 2, 3)))
+
+
 @dataclass(frozen=True, eq=False)
 class Convolution:
     """The exact sum of products. `weights` are integers: outputs, inputs of the group, rows, columns."""
@@ -81,6 +102,10 @@ class Convolution:
     def depthwise(self) -> bool:
         return self.groups == len(self.weights) > 1 and self.weights.shape[1] == 1
 
+    @cached_property
+    def fits_quads(self) -> bool:
+        return self.groups == 1 and self.fits_bytes and bool(largest_quads(self.weights).max() <= QUAD_LIMIT)
+
     @property
     def fits_bytes(self) -> bool:
         return self.weights.dtype == np.int8 or bool(-128 <= self.weights.min() <= self.weights.max() < 128)
@@ -89,11 +114,15 @@ class Convolution:
     def parts(self) -> list[Convolution]:
         return [self]
 
-    def largest_sum(self, low: int, high: int) -> int:
-        """The largest size that any sum can reach on inputs from `low` to `high`."""
+    @cached_property
+    def _signed_sums(self) -> tuple[Array, Array]:
         flat = self.weights.reshape(len(self.weights), -1)
         positive = np.maximum(flat, 0).sum(1, dtype=np.int64)
-        negative = flat.sum(1, dtype=np.int64) - positive
+        return positive, flat.sum(1, dtype=np.int64) - positive
+
+    def largest_sum(self, low: int, high: int) -> int:
+        """The largest size that any sum can reach on inputs from `low` to `high`."""
+        positive, negative = self._signed_sums
         return int(max((positive * high + negative * low).max(), -(positive * low + negative * high).min()))
 
 
@@ -145,6 +174,7 @@ class Step:
     """One step on each value `x`. Each constant has a number for each channel.
 
     affine: x * a + b. scale: x * a. clamp: from a to b. leaky: x * a where x is negative.
+    silu: x / (c + ((min(x, a) - a)**2 + b)**32).
     add, multiply: with `float32(operand's integer - its zero) * a`; an operand of one pixel is broadcast.
     """
 
@@ -252,6 +282,16 @@ def views_of(task: Task) -> list[View]:
 _SMALLEST, _LARGEST = 2.0**-100, 2.0**60  # so that no constant is denormal, and no product infinite
 
 
+# exp(-x) is close to ((min(SLOPE * x, KNEE) - KNEE)**2 + FLOOR)**32. The three are a minimax fit of SiLU itself.
+_SILU_SLOPE, _SILU_KNEE, _SILU_FLOOR = 0.02205135, 0.70968692, 0.49635369
+
+
+def silu_steps(channels: int) -> list[Step]:
+    """SiLU within 5e-4. Both scales fold away."""
+    slope, *constants = (np.full(channels, number) for number in (_SILU_SLOPE, _SILU_KNEE, _SILU_FLOOR, 1.0))
+    return [Step("scale", (slope,)), Step("silu", tuple(constants)), Step("scale", (1 / slope,))]
+
+
 def _scaled(steps: list[Step], gain: Array) -> list[Step]:
     """`steps` and then a multiplication, which moves back through them to the first that can absorb it."""
     *earlier, last = steps
@@ -262,6 +302,10 @@ def _scaled(steps: list[Step], gain: Array) -> list[Step]:
         return [*_scaled(earlier, gain), moved]
     if last.kind == "leaky" and (gain > 0).all():
         return [*_scaled(earlier, gain), last]
+    if last.kind == "silu" and (gain > 0).all():
+        # With x times t, and the constants to match, the numerator grows by t and the denominator by t**64.
+        t, (knee, floor, one) = gain ** (-1 / 63), last.constants
+        return [*_scaled(earlier, t), Step("silu", (knee * t, floor * t**2, one * t**64))]
     return [*steps, Step("scale", (gain,))]
 
 

@@ -8,7 +8,18 @@ import numpy as np
 from visoc.base.arrays import Array
 from visoc.graph.attributes import Window, channel_affine, channel_constant, resize_positions, slice_ranges, window_of
 from visoc.graph.ir import SILU, Graph, Node
-from visoc.graph.layers import Average, Blend, Convolution, Maximum, Operation, Phases, Shape, Step, StepKind
+from visoc.graph.layers import (
+    Average,
+    Blend,
+    Convolution,
+    Maximum,
+    Operation,
+    Phases,
+    Shape,
+    Step,
+    StepKind,
+    silu_steps,
+)
 
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
@@ -46,7 +57,7 @@ def unary_steps(graph: Graph, node: Node, producers: dict[str, Node] | None = No
             step("clamp", 0, 1),
         ],
         "HardSwish": lambda: [step("hardswish")],
-        SILU: lambda: [step("silu")],
+        SILU: lambda: silu_steps(shape[1]),
     }
     if node.kind in plain:
         return node.inputs[0], plain[node.kind]()

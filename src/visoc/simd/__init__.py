@@ -10,6 +10,7 @@ from visoc.simd.primitives import (
     dot,
     dot2,
     dot4,
+    dot8,
     in_order,
     lookup,
     narrow,
@@ -41,7 +42,8 @@ from visoc.simd.vector import (
 
 __all__ = [
     "TARGETS", "Index", "Kernel", "Pointer", "Real", "Target", "Var", "Vec", "assembly", "broadcast_groups", "call",
-    "concat", "const", "constant_data", "dot", "dot2", "dot4", "f32", "f64", "host_target", "i8", "i16", "i32", "i64",
+    "concat", "const", "constant_data", "dot", "dot2", "dot4",
+    "dot8", "f32", "f64", "host_target", "i8", "i16", "i32", "i64",
     "in_order", "index", "index_type", "interleave", "iota", "kernel_address", "leave", "link", "lookup", "loop",
     "narrow", "object_code", "quantize_lanes", "repeat_while", "round_half_even", "runnable_targets", "select",
     "select_pointer", "stack_array", "target", "transpose", "u8", "u16", "u32", "when",

@@ -6,8 +6,6 @@ from visoc.simd.vector import Vec, f32, i32, intrinsic
 _LOG2_E = 1.4426950408889634
 # 2**t - 1 on [-0.5, 0.5], highest power first, without the constant term.
 _EXP2 = (0.0013216848752918599, 0.009666797339463601, 0.055508345649076585, 0.24022317585735894, 0.6931469373959276)
-# exp(-x) is close to (max(OFFSET - SLOPE * x, 0)**2 + FLOOR)**32. The three are a minimax fit of SiLU itself.
-_SILU_SLOPE, _SILU_OFFSET, _SILU_FLOOR = 0.02205135, 0.70968692, 0.49635369
 
 
 def exp(x: Vec) -> Vec:
@@ -25,13 +23,13 @@ def sigmoid(x: Vec) -> Vec:
     return 1.0 / (exp(-x) + 1.0)
 
 
-def silu(x: Vec) -> Vec:
-    """Within 5e-4, in about half the instructions that `x * sigmoid(x)` takes."""
-    root = (_SILU_OFFSET - x * _SILU_SLOPE).max(0.0)
-    decay = root * root + _SILU_FLOOR
+def silu(x: Vec, knee: Vec, floor: Vec, one: Vec) -> Vec:
+    """With the constants of `graph.layers.silu_steps`, in half the instructions that `x * sigmoid(x)` takes."""
+    root = x.min(knee) - knee
+    decay = root * root + floor
     for _ in range(5):
         decay = decay * decay
-    return x / (decay + 1.0)
+    return x / (decay + one)
 
 
 def sqrt(x: Vec) -> Vec:

@@ -8,7 +8,7 @@ from llvmlite import ir
 from visoc.base.arrays import DType
 from visoc.simd.context import builder, target
 from visoc.simd.memory import Pointer, stack_array
-from visoc.simd.vector import Vec, concat, const, i8, i16, i32, i64, index, intrinsic, select, u8, u16
+from visoc.simd.vector import Vec, concat, const, f32, i8, i16, i32, i64, index, intrinsic, select, u8, u16
 
 # Adding 1.5 * 2**23 leaves a float no fractional bits, so the hardware's own rounding does the work.
 _ROUNDING_OFFSET = 12582912.0
@@ -47,10 +47,20 @@ def dot4(total: Vec, a: Vec, b: Vec) -> Vec:
             return intrinsic(f"llvm.x86.avx512.vpdpbusd.{bits}", i32, total.lanes, total, a, b)
         if target().family == "aarch64" and total.lanes == 4:
             return intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", i32, 4, total, b, a)
-    for shift in (24, 16, 8, 0):
-        first = a.view(i32) << shift >> 24
-        total += (first & 0xFF if a.dtype == u8 else first) * (b.view(i32) << shift >> 24)
-    return total
+    left, right = a.view(u16 if a.dtype == u8 else i16), b.view(i16)
+    total = dot2(total, (left << 8 >> 8).view(i16), right << 8 >> 8)
+    return dot2(total, (left >> 8).view(i16), right >> 8)
+
+
+def dot8(total: Vec, a: Sequence[Vec], b: Sequence[Vec]) -> Vec:
+    """Two `dot4` of uint8 and int8. Each half of a lane adds its four products in 16 bits, so they must fit."""
+    if bits := _x86_bits(total):
+        name = "llvm.x86.avx2.pmadd.ub.sw" if bits == 256 else "llvm.x86.avx512.pmaddubs.w.512"
+        first, second = (intrinsic(name, i16, 2 * total.lanes, *pair) for pair in zip(a, b, strict=True))
+    else:
+        pairs = [(x.view(u16), w.view(i16)) for x, w in zip(a, b, strict=True)]
+        first, second = ((x & 0xFF).view(i16) * (w << 8 >> 8) + (x >> 8).view(i16) * (w >> 8) for x, w in pairs)
+    return dot2(total, first + second, first.like(1))
 
 
 def dot(total: Vec, a: Vec, b: Vec) -> Vec:
@@ -166,8 +176,8 @@ def _add_saturating(a: Vec, b: Vec) -> Vec:
     return intrinsic(f"llvm.sadd.sat.{a.suffix}", a.dtype, a.lanes, a, a.like(b))
 
 
-def quantize_lanes(real: Vec, scale: Vec, zero: Vec, low: Vec | int, high: Vec | int) -> Vec:
+def quantize_lanes(real: Vec, scale: Vec, zero: Vec, low: Vec, high: Vec) -> Vec:
     """ONNX's `saturate(round_half_even(real / scale) + zero)` as int32. NaN gives `zero`."""
     steps = real / scale
-    steps = select(steps.equals(steps), steps, 0.0).clip(-_ROUNDING_LIMIT, _ROUNDING_LIMIT)
-    return (round_half_even(steps) + zero).clip(low, high)
+    steps = select(steps.equals(steps), steps, 0.0).clip((low - zero).to(f32), (high - zero).to(f32))
+    return round_half_even(steps) + zero

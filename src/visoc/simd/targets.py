@@ -25,6 +25,11 @@ class Target:
     word_depth: int = 2  # 16-bit products that one instruction sums into a lane
     window: int = 16  # bytes that one `lookup` can reach across
 
+    @property
+    def adds_byte_pairs(self) -> bool:
+        """Whether `dot8` is quicker than multiplying words."""
+        return self.lanes >= 8 and not self.byte_dot
+
     def emulated(self) -> "Target":
         """The same widths, tiles and packing in portable primitives, so that any host can run them."""
         return replace(self, family="portable", triple=llvm.get_process_triple(), cpu="", features=())

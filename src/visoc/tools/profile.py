@@ -13,9 +13,9 @@ from visoc.base.errors import ArgumentError
 from visoc.engine.costs import dot_depth
 from visoc.engine.plan import Stage
 from visoc.runtime.model import Model
-from visoc.simd import Pointer, Target, Var, Vec, dot, i8, i16, i32, link, loop, target
+from visoc.simd import Pointer, Target, Var, Vec, dot, i8, i16, i32, in_order, link, loop, target
 
-_PEAK_SUMS, _PEAK_TURNS = 12, 20_000
+_PEAK_SUMS, _PEAK_TURNS = 10, 20_000
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,12 @@ class _Peak:
         sums = [Var(memory.view(i32).load(k * lanes, lanes)) for k in range(_PEAK_SUMS)]
         for turn in loop(turns):
             # Operands that change with the turn, so that no product can be hoisted or shared.
-            values = [memory.view(self.dtype).load((turn & 7) * size + k, size) for k in range(4)]
+            values = [memory.view(self.dtype).load(((turn & 7) + k) * size, size) for k in range(_PEAK_SUMS // 2)]
             weights = [
-                memory.view(i16 if self.dtype == i16 else i8).load(((turn & 7) + k + 1) * size, size) for k in range(3)
+                memory.view(i16 if self.dtype == i16 else i8).load(((turn & 7) + k + 1) * size, size) for k in range(2)
             ]
             for k, total in enumerate(sums):
-                total.value = dot(total.value, values[k // 3], weights[k % 3])
+                total.value = in_order(dot(total.value, values[k // 2], weights[k % 2]))
         for k, total in enumerate(sums):
             memory.view(i32)[k * lanes] = total.value
 
