@@ -37,10 +37,10 @@ def succeeds(code, *arguments, **environment):
         process.kill()
 
 
-def test_two_processes_fill_the_cache_at_once_and_a_third_compiles_nothing(tmp_path):
+def test_two_processes_fill_the_cache_at_once_and_a_third_needs_no_llvm(tmp_path):
     assert [process.wait(100) for process in [python(RED, VISOC_CACHE=tmp_path) for _ in range(2)]] == [0, 0]
     assert len(list((tmp_path / "kernels").iterdir())) == 1
-    assert succeeds("import visoc.simd.cache as cache; cache.object_code = None" + RED, VISOC_CACHE=tmp_path)
+    assert succeeds(RED + "import sys; assert 'llvmlite.binding' not in sys.modules", VISOC_CACHE=tmp_path)
 
 
 def test_a_damaged_cache_entry_is_rebuilt(tmp_path):
@@ -51,6 +51,10 @@ def test_a_damaged_cache_entry_is_rebuilt(tmp_path):
         entry.write_bytes(damaged)
         assert succeeds(RED, VISOC_CACHE=tmp_path)
         assert entry.read_bytes() == good
+
+
+def test_llvms_own_linker_takes_what_the_loader_does_not():
+    assert succeeds("import visoc.simd.loader as loader; loader._FAR_JUMP.clear()" + RED)
 
 
 def test_an_unwritable_cache_only_costs_time(tmp_path):

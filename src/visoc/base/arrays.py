@@ -1,6 +1,7 @@
 """NumPy helpers that every kernel's caller needs."""
 
 import ctypes
+import sys
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,12 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
         size *= length
     memory = np.empty(size + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -address(memory) % CACHE_LINE)
+
+
+def release_free_memory() -> None:
+    """Give back what large temporary arrays have left in glibc's heap. Other allocators do so by themselves."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def output_array(out: Array | None, shape: tuple[int, ...], dtype: DType, *inputs: Array) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from visoc.base.arrays import release_free_memory
 from visoc.base.limits import Size
 from visoc.compiler.importing import Labels, ModelSource, files_among, import_model
 from visoc.runtime.model import Model
@@ -26,7 +27,9 @@ def load(
     A plain model needs a `preset` for `predict`, unless its metadata names its kind. `size` fixes a free input size.
     """
     graph, recipe = import_model(source, preset, size, labels)
-    return Model(graph, recipe, threads=threads, made_from=files_among(source, labels))
+    model = Model(graph, recipe, threads=threads, made_from=files_among(source, labels))
+    release_free_memory()
+    return model
 
 
 def compile(

@@ -1,15 +1,17 @@
 """Kernels linked into this process."""
 
 import ctypes
+import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-from llvmlite import binding as llvm
-
 from visoc.base.progress import track
 from visoc.simd.cache import cached_code, stored_code
+from visoc.simd.host import llvm
 from visoc.simd.kernel import SYMBOL, Kernel, argument_kinds, llvm_lock
+from visoc.simd.loader import UnusualObjectError, map_object
 from visoc.simd.targets import Target, host_target
 
 
@@ -18,7 +20,7 @@ class Linked(NamedTuple):
 
     call: Callable[..., int]
     address: int
-    library: Any  # dropping it would unmap the code
+    memory: Any  # dropping it would unmap the code
 
 
 _C_TYPES = {"Pointer": ctypes.c_void_p, "Vec": ctypes.c_ssize_t, "Real": ctypes.c_float}
@@ -27,9 +29,18 @@ _linked: dict[tuple[Kernel, Target], Linked] = {}
 
 @cache
 def _linker() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    llvm().initialize_native_target()
+    llvm().initialize_native_asmprinter()
+    return llvm().create_lljit_compiler()
+
+
+def _load(code: bytes) -> tuple[int, Any]:
+    if sys.platform == "linux":
+        with suppress(UnusualObjectError):
+            return map_object(code, SYMBOL)
+    contents = llvm().JITLibraryBuilder().add_object_img(code).add_current_process()
+    library = contents.export_symbol(SYMBOL).link(_linker(), f"library{len(_linked)}")
+    return library[SYMBOL], library
 
 
 def link(kernel: Kernel, target: Target | None = None) -> Linked:
@@ -39,11 +50,9 @@ def link(kernel: Kernel, target: Target | None = None) -> Linked:
         return linked
     with llvm_lock:
         if key not in _linked:
-            contents = llvm.JITLibraryBuilder().add_object_img(cached_code(*key)).add_current_process()
-            library = contents.export_symbol(SYMBOL).link(_linker(), f"library{len(_linked)}")
+            address, memory = _load(cached_code(*key))
             arguments = [_C_TYPES[kind] for kind in argument_kinds(kernel.emit)]
-            function = ctypes.CFUNCTYPE(ctypes.c_ssize_t, *arguments)(library[SYMBOL])
-            _linked[key] = Linked(function, library[SYMBOL], library)
+            _linked[key] = Linked(ctypes.CFUNCTYPE(ctypes.c_ssize_t, *arguments)(address), address, memory)
         return _linked[key]
 
 

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, Protocol
 
-from llvmlite import binding as llvm
 from llvmlite import ir
 
 from visoc.base.arrays import CACHE_LINE
 from visoc.simd.context import builder, emitting, target
+from visoc.simd.host import llvm
 from visoc.simd.memory import POINTER, Pointer
 from visoc.simd.targets import Target
 from visoc.simd.vector import Vec, f32, index, index_type, ir_type
@@ -51,13 +51,15 @@ def argument_kinds(emit: Emit) -> list[str]:
 
 @cache
 def _machine(for_target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    llvm().initialize_all_targets()
+    llvm().initialize_all_asmprinters()
     features = [f"+{name}" for name in for_target.features]
     if for_target.family == "x86":
         features.append("+fast-dpwssd")  # or LLVM splits the instruction in two
-    return llvm.Target.from_triple(for_target.triple).create_target_machine(
-        for_target.cpu, ",".join(features), opt=2, reloc="pic", codemodel="small"
+    return (
+        llvm()
+        .Target.from_triple(for_target.triple)
+        .create_target_machine(for_target.cpu, ",".join(features), opt=2, reloc="pic", codemodel="small")
     )
 
 
@@ -103,21 +105,21 @@ def constant_data(data: bytes) -> Pointer:
 
 @contextmanager
 def _optimised(functions: Mapping[str, Emit], for_target: Target) -> Iterator[Any]:
-    with llvm_lock, llvm.create_context() as context:
+    with llvm_lock, llvm().create_context() as context:
         source, machine = ir.Module(), _machine(for_target)
         source.triple, source.data_layout, source.included = for_target.triple, str(machine.target_data), {}
         for symbol, emit in functions.items():
             _define(source, symbol, emit, for_target)
-        with llvm.parse_assembly(str(source), context) as module:
+        with llvm().parse_assembly(str(source), context) as module:
             module.verify()
             # Kernels are vectorised and scheduled by their authors, so a short clean-up is all that they need.
-            passes = llvm.create_new_module_pass_manager()
+            passes = llvm().create_new_module_pass_manager()
             passes.add_sroa_pass()
             passes.add_simplify_cfg_pass()
             passes.add_loop_rotate_pass()
             passes.add_instruction_combine_pass()
             passes.add_simplify_cfg_pass()
-            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
+            passes.run(module, llvm().create_pass_builder(machine, llvm().create_pipeline_tuning_options(2)))
             yield module
 
 

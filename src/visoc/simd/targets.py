@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
-from llvmlite import binding as llvm
-
 from visoc.base.errors import ArgumentError, check_choice
+from visoc.simd.host import host_cpu
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Target:
 
     def emulated(self) -> "Target":
         """The same widths, tiles and packing in portable primitives, so that any host can run them."""
-        return replace(self, family="portable", triple=llvm.get_process_triple(), cpu="", features=())
+        return replace(self, family="portable", triple=host_cpu()[0], cpu="", features=())
 
 
 def _x86(name: str, features: str, lanes: int, byte_dot: Literal["uint8"] | None = None, window: int = 16) -> Target:
@@ -65,7 +64,7 @@ TARGETS = {
         Target("neon-dot", "aarch64", _AARCH64, "generic", ("neon", "dotprod"), 4, 32, "int8", word_depth=1),
         Target("neon", "aarch64", _AARCH64, "cortex-a53", ("neon",), 4, 32, word_depth=1),
         Target("armv7-neon", "arm", "armv7-unknown-linux-gnueabihf", "cortex-a7", ("neon",), 4, 16, word_depth=1),
-        Target("portable", "portable", llvm.get_process_triple(), "", (), 4, 16),
+        Target("portable", "portable", host_cpu()[0], "", (), 4, 16),
     )
 }
 
@@ -73,17 +72,13 @@ TARGETS = {
 @cache
 def runnable_targets() -> dict[str, Target]:
     """The targets that this CPU can run, best first."""
-    triple = llvm.get_process_triple()
+    triple, present = host_cpu()
     family = {"x86_64": "x86", "aarch64": "aarch64", "arm64": "aarch64"}.get(triple.split("-")[0])
-    present = {"neon"}  # part of AArch64 itself
-    if family and "apple" in triple and family == "aarch64":
-        present.add("dotprod")  # on every Apple chip, where LLVM lists no features
-    elif family:
-        present |= {name for name, has in llvm.get_host_cpu_features().items() if has}
     return {
         name: replace(target, triple=triple)
         for name, target in TARGETS.items()
-        if target.family in (family, "portable") and present.issuperset(target.features)
+        if target.family in (family, "portable")
+        and present | {"neon"} >= set(target.features)  # every AArch64 has NEON
     }
 
 

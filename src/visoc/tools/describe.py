@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+from visoc.base.store import cache_folder
 from visoc.codec.addresses import is_address
 from visoc.codec.sources import VIDEO_SUFFIXES, find_sources
 from visoc.codec.stills import PICTURE_SUFFIXES, read_image
@@ -12,7 +13,6 @@ from visoc.image.frame import Frame
 from visoc.runtime.model import Model, Port
 from visoc.runtime.session import Session
 from visoc.simd import host_target, runnable_targets
-from visoc.simd.cache import cache_folder
 
 _LABELS_SHOWN = 5
 
