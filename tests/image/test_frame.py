@@ -78,6 +78,6 @@ def test_a_box_has_its_colour_and_leaves_the_rest_alone(random, format):
 
 def test_captions_are_clipped_to_a_small_frame():
     frame = visoc.Frame.from_array(np.zeros((11, 33), np.uint8), "gray")
-    Canvas(frame).box(np.array([-10, -10, 500, 500]), (255, 255, 255), "a long caption 猫 0.99")
+    Canvas(frame).caption("a long caption 猫 0.99", -10, 500, (255, 255, 255))
     assert frame.planes[0].max() == 255
     assert 16 <= frame.planes[0].min() < 128  # ink on paper covers all of it

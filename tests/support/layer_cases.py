@@ -99,12 +99,12 @@ case("average pool", (18, 7, 9), op("AveragePool", kernel_shape=[3, 3], strides=
 case("average with padding", (4, 6, 6), op("AveragePool", kernel_shape=[3, 2], count_include_pad=1, **SAME), "mean")
 case("global average", (40, 7, 7), op("GlobalAveragePool"), "mean", out=WIDE)
 _FLOOR = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-case("nearest 2x", (20, 3, 5), op("Resize", "", [1.0, 1, 2, 2], **_FLOOR), "largest")
-case("nearest to a size", (3, 5, 7), op("Resize", "", "", [1, 3, 8, 4]), "largest")
+case("nearest 2x", (20, 3, 5), op("Resize", "", [1.0, 1, 2, 2], **_FLOOR), "pick")
+case("nearest to a size", (3, 5, 7), op("Resize", "", "", [1, 3, 8, 4]), "pick")
 case("linear 2x", (18, 4, 5), op("Resize", "", [1.0, 1, 2, 2], mode="linear"), "linear")
 _CORNERS = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
 case("linear, corners aligned", (2, 4, 5), op("Resize", "", "", [1, 2, 9, 11], **_CORNERS), "linear")
-case("strided slice", (5, 6, 9), op("Slice", [1, 0], [9, 9], [2, 3], [2, 2]), "largest")
+case("strided slice", (5, 6, 9), op("Slice", [1, 0], [9, 9], [2, 3], [2, 2]), "pick")
 case("sigmoid", (7, 2, 21), op("Sigmoid"), "elementwise", out={"scale": 1 / 255, "zero": np.uint8(0)})
 case("tanh", (7, 2, 3), op("Tanh"), "elementwise", out=WIDE)
 case("prelu", (19, 2, 5), conv(19, 19, then=op("PRelu", np.linspace(-1, 2, 19).reshape(-1, 1, 1))), "direct")

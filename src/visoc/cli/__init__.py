@@ -1,5 +1,6 @@
 """The `visoc` command: argument parsing and display, with no logic of its own."""
 
+import io
 import os
 import signal
 import sys
@@ -15,6 +16,8 @@ def main() -> None:
     from visoc.cli.commands import app
 
     display.install_logging()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label must not end a run in an ASCII terminal
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
     try:
         with showing(display.progress):

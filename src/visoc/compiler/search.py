@@ -16,7 +16,7 @@ from visoc.runtime.network import Network
 from visoc.runtime.session import Session
 
 _HARM_SAMPLES = 8
-_LARGE_HARM = 0.025  # of all the harm
+_LARGE_HARM = 0.015  # of the harm that is left
 _CHEAP = 0.06  # of all the multiply-adds
 
 
@@ -95,9 +95,12 @@ class Search:
             return replace(trial.precision, wide=trial.precision.wide.union(*(group.tensors for group in groups)))
 
         cheap: list[Group] = []
+        left, budget = sum(harms.values()), _CHEAP * sum(costs.values())
+        enough = left * (trial.verdict.goal / trial.verdict.drift) ** 2
         for group in order:
-            affordable = sum(costs[each] for each in (*cheap, group)) <= _CHEAP * sum(costs.values())
-            cheap += [group] * (affordable and harms[group] > _LARGE_HARM * sum(harms.values()))
+            if left > enough and costs[group] <= budget and harms[group] > _LARGE_HARM * left:
+                cheap.append(group)
+                left, budget = left - harms[group], budget - costs[group]
         trial = self.attempt(with_wide(cheap)) if cheap else trial
         rest = [group for group in order if group not in cheap]
         return (

@@ -171,7 +171,8 @@ def _describe(task: Task, work: Work, weight_bytes: int, works: int) -> RowInfo:
     else:
         tensor, shape = task.output.name, task.output.shape
     if not isinstance(task, Layer) or work.beside_previous:
-        return RowInfo(task.name, tensor, work.algorithm, shape, 0, 0, weight_bytes, work.cycles)
+        bits = task.output.bits if isinstance(task, Import) and not work.beside_previous else 0
+        return RowInfo(task.name, tensor, work.algorithm, shape, 0, bits, weight_bytes, work.cycles)
     wide_weights = not all(part.fits_bytes for part in task.convolutions)
     bits = 16 if wide_weights else max(tensor.bits for tensor in task.input.tensors)
     return RowInfo(

@@ -144,4 +144,10 @@ def plan_sampling(layer: Layer, buffers: Buffers, target: Target) -> Work:
         taps + (0 if copies else epilogue.cost * costs.OTHER)
     )
     constants = [records, source.origins, *(table.astype(np.int32) for table in tables)]
-    return Work(kind.__name__.lower(), kernel, constants, row_items(planes, out.height), cycles)
+    return Work(
+        "pick" if kind is Largest and taps == 1 else kind.__name__.lower(),
+        kernel,
+        constants,
+        row_items(planes, out.height),
+        cycles,
+    )

@@ -73,7 +73,7 @@ class Canvas:
         y = max(0, min(y, self._frame.size[1] - ink.shape[0])) & -2
         self._paint(x, y, x + ink.shape[1], y + ink.shape[0], color, ink)
 
-    def box(self, box: Array, color: Color, caption: str = "") -> None:
+    def box(self, box: Array, color: Color) -> None:
         x1, y1, x2, y2 = (round(float(edge) / 2) * 2 for edge in box)
         line = self._thickness
         for side in (
@@ -83,8 +83,6 @@ class Canvas:
             (x2 - line, y1, x2, y2),
         ):
             self._paint(*side, color)
-        if caption:
-            self.caption(caption, x1, y1 - self.line_height, color)
 
     def dot(self, point: Array, color: Color) -> None:
         x, y = (round(float(place) / 2) * 2 for place in point)

@@ -40,14 +40,17 @@ def annotated(frame: Frame, result: Result) -> Frame:
         return frame
     canvas = Canvas(copy := frame.copy())
     captions = [f"{label} {score:.2f}" for label, score in zip(result.labels, result.scores, strict=True)]
-    for row in reversed(range(len(result))):  # the best is drawn last, on top
-        color = class_color(int(result.classes[row]))
-        if result.kind == "detections":
-            canvas.box(result.boxes[row], color, captions[row])
-            for point in result.points[row] if result.points is not None else ():
-                canvas.dot(point, color)
-        elif row < _CLASSES_SHOWN:
-            canvas.caption(captions[row], 0, row * canvas.line_height, color)
+    colors = [class_color(number) for number in result.classes.tolist()]
+    for row, box in enumerate(result.boxes):
+        canvas.box(box, colors[row])
+        for point in result.points[row] if result.points is not None else ():
+            canvas.dot(point, colors[row])
+    if result.kind == "classes":
+        corners = [(0, row * canvas.line_height) for row in range(min(len(result), _CLASSES_SHOWN))]
+    else:
+        corners = [(round(x), round(y) - canvas.line_height) for x, y in result.boxes[:, :2].tolist()]
+    for row in reversed(range(len(corners))):  # over all lines, and the best on top
+        canvas.caption(captions[row], *corners[row], colors[row])
     return copy
 
 

@@ -133,7 +133,7 @@ def _reports(model: Model, errors: dict[str, list[float]]) -> list[LayerReport]:
         elif earlier := reports.get(row.tensor):  # the border, or another phase
             reports[row.tensor] = replace(earlier, milliseconds=earlier.milliseconds + row.milliseconds)
         elif row.algorithm not in ("dequantise", "decode"):
-            precision = f"int{row.bits}" if row.bits else "float"
+            precision = f"int{row.bits}"
             reports[row.tensor] = LayerReport(
                 row.name,
                 row.runs_on,
