@@ -5,6 +5,7 @@ them. Down, two such rows are blended in float. The narrowest window that reache
 call; the last choice loads each output's taps on their own. All choices give the same bytes.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -123,12 +124,18 @@ def _sample(
         rows = {plane: [job.row(plane, number) for number in taps[part.down][:2]] for plane, part in planes.items()}
         if window.size == _TAP_BYTES:
             rows = {plane: [_padded(row, job.row_bytes(planes[plane])) for row in rows[plane]] for plane in rows}
+        # Loads that far apart leave the hardware behind, so the rows of the next output are asked for.
+        following = {down: _taps(job.down, y.to(i32) + 1, down, nearest)[:2] for down in taps}
+        ahead = {plane: [job.row(plane, number) for number in following[part.down]] for plane, part in planes.items()}
         lower_share = {down: weight.to(f32).splat(lanes) for down, (_, _, weight) in taps.items()}
         for x in loop(0, job.across.count, lanes):
             loaded = {
                 plane: [tables[part.step, part.across].load(row, x, window) for row in rows[plane]]
                 for plane, part in planes.items()
             }
+            for plane, part in planes.items() if window.size == _TAP_BYTES else ():
+                for row, line in itertools.product(ahead[plane], range(0, lanes, 2)):
+                    row.prefetch(tables[part.step, part.across].starts[x + line])
             values = []
             for part in components:
                 columns = tables[part.step, part.across]

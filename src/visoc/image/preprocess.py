@@ -149,8 +149,9 @@ class Preprocess:
         terms = tuple(tuple(np.flatnonzero(row[:-1]).tolist()) for row in matrix)
         matrix[:, -1] -= self._mean
         pad = (convert_color(self._pad, model, color)[channels] - self._mean) / self._std
+        alike = not np.ptp(self._mean) and not np.ptp(self._std)
         return (
-            TensorKernel(format, self._interpolation, terms, destination.dtype, destination.interleaved),
+            TensorKernel(format, self._interpolation, terms, destination.dtype, destination.interleaved, alike),
             pack_constants(
                 self._interpolation, matrix / self._std[:, None], self.bounds(), pad, destination.quantisation
             ),

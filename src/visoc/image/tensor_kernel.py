@@ -1,5 +1,6 @@
 """One pass from a frame to a tensor: sample, colour, normalise, quantise, pack."""
 
+import itertools
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +22,6 @@ from visoc.simd import (
     loop,
     quantize_lanes,
     select,
-    select_pointer,
     stack_array,
     target,
     when,
@@ -64,6 +64,7 @@ class TensorKernel:
     terms: tuple[tuple[int, ...], ...]
     dtype: DType
     interleaved: bool
+    alike: bool  # all channels are normalised the same, so they share constants and some fit in registers
 
     def emit(
         self,
@@ -81,6 +82,9 @@ class TensorKernel:
             [constants.view(f32)[_HEADER + channel * _PER_CHANNEL + k] for k in range(_PER_CHANNEL)]
             for channel in range(len(self.terms))
         ]
+        from_luma = FORMATS[self.format].model == "yuv" and all(0 in terms for terms in self.terms)
+        for channel, k in itertools.product(channels * self.alike, (_LOW, _HIGH, *[0] * from_luma)):
+            channel[k] = channels[0][k]
         step = len(self.terms) if self.interleaved else 1
         last_pixels = stack_array(self.dtype, lanes * len(self.terms))
 
@@ -92,11 +96,13 @@ class TensorKernel:
         def store(y: Vec, x: Vec, end: Vec, packed: Sequence[Vec]) -> None:
             cut_short = end - x < lanes
             places = [out.view(self.dtype) + (y * row_stride + x * step + plane_stride * k) for k in range(len(packed))]
-            for k, (place, value) in enumerate(zip(places, packed, strict=True)):
-                select_pointer(cut_short, last_pixels + k * lanes, place).store(0, value)
+            with when(~cut_short):
+                for place, value in zip(places, packed, strict=True):
+                    place[0] = value
             with when(cut_short):
-                for k, place in enumerate(places):
-                    place.copy_from(last_pixels + k * lanes, (end - x) * step)
+                for place, value in zip(places, packed, strict=True):
+                    last_pixels[0] = value
+                    place.copy_from(last_pixels, (end - x) * step)
 
         used = sorted({component for terms in self.terms for component in terms})
         components = [FORMATS[self.format].components[k] for k in used]
