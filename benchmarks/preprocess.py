@@ -44,6 +44,21 @@ def opencv_chains(source, format, side, fit):
     return usual, tuned
 
 
+def memory_floor(source, format, side, fit):
+    """Merely reading the source rows that sampling needs, and writing the tensor."""
+    out = np.empty((3, side, side), np.float32)
+
+    def touch():
+        pixels = source()
+        rows = len(pixels) * 2 // 3 if format == "nv12" else len(pixels)
+        needed = 2 * visoc.Placement.fit((0, 0, pixels.shape[1], rows), (side, side), fit).scaled[1]
+        count = min(needed, rows) + min(needed, len(pixels) - rows)
+        pixels[:count].max()
+        out.fill(1)
+
+    return touch
+
+
 def compare(format, sizes, side, fit):
     random = np.random.default_rng(0)
     shapes = [(height * 3 // 2, width) if format == "nv12" else (height, width, 3) for width, height in sizes]
@@ -53,10 +68,22 @@ def compare(format, sizes, side, fit):
     out = np.empty(preprocess.shape, np.float32)
     usual, tuned = opencv_chains(source, format, side, fit)
     ms = race(
-        {"visoc": lambda: preprocess(visoc.Frame.from_array(source(), format), out), "usual": usual, "tuned": tuned}
+        {
+            "visoc": lambda: preprocess(visoc.Frame.from_array(source(), format), out),
+            "usual": usual,
+            "tuned": tuned,
+            "floor": memory_floor(source, format, side, fit),
+        }
     )
     name = "a new size each call" if len(sizes) > 1 else "{}x{}".format(*sizes[0])
-    return f"{format} {name} to {side}", fit, ms["visoc"], ms["usual"] / ms["visoc"], ms["tuned"] / ms["visoc"]
+    return (
+        f"{format} {name} to {side}",
+        fit,
+        ms["visoc"],
+        ms["usual"] / ms["visoc"],
+        ms["tuned"] / ms["visoc"],
+        ms["floor"] / ms["visoc"],
+    )
 
 
 def main(_options):
@@ -72,4 +99,4 @@ def main(_options):
         ("rgb24", [(1280, 720)], 320),
     ]
     rows = [compare(*case, fit) for case in cases for fit in ("letterbox", "stretch")]
-    show("Preprocess", ["source", "fit", "visoc ms", "x usual OpenCV", "x tuned OpenCV"], rows)
+    show("Preprocess", ["source", "fit", "visoc ms", "x usual OpenCV", "x tuned OpenCV", "of memory's speed"], rows)

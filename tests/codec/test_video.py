@@ -86,7 +86,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
-@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.h264"])
 def test_a_file_cut_short_gives_its_good_frames_and_then_says_so(tmp_path, random, name):
     pictures = [random.integers(0, 256, (48, 64, 3), np.uint8) for _ in range(40)]
     path = write_clip(tmp_path / name, pictures, options={"movflags": "faststart"} if "mp4" in name else None)

@@ -164,6 +164,17 @@ def test_several_inputs_calibrate_from_npy_files(tmp_path, random):
         visoc.compile(data, [tmp_path / "b.npy", tmp_path / "a.npy"])
 
 
+def test_a_model_with_one_output_value_stays_on_the_engine(random):
+    net = Net()
+    data = net.model(
+        net.conv(net("GlobalAveragePool", net("Relu", net.conv(net.input([1, 3, 8, 8]), 3, 8))), 8, 1, bias=1)
+    )
+    model = visoc.compile(data, random.random((16, 3, 8, 8)))
+    assert len(bits_of(model)) == 2
+    x = random.random((1, 3, 8, 8), np.float32)
+    assert model.forward(x)[0] == pytest.approx(run_onnxruntime(data, x)[0], abs=0.01)
+
+
 def test_pictures_may_come_channels_last():
     net = Net()
     data = net.model(net.conv(net("Transpose", net.input([1, 12, 10, 3]), perm=[0, 3, 1, 2]), 3, 4, 3))

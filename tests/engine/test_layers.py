@@ -110,6 +110,15 @@ def test_quads_are_used_only_where_the_worst_input_fits(host, weight, fits):
     assert any("quads" in name for name in algorithms) == (fits and host.adds_byte_pairs)
 
 
+def test_silu_keeps_its_stated_bound():
+    net, x = Net(), np.arange(-32768, 32768, dtype=np.float32).reshape(1, 1, 256, 256) / 1024
+    positive_part = net.quantised(net("Neg", net("Relu", net.input(x.shape))), 1 / 1024, np.int16(0))
+    small_rest = net("Add", net.silu(net.quantised("x", 1 / 1024, np.int16(0))), positive_part)
+    model = visoc.load(net.model(net.quantised(small_rest, 1e-5, np.int16(0))))
+    assert any(row.algorithm == "elementwise" for row in model.network.plan.info)
+    assert abs(model.forward(x)[0] + x.clip(0) - x / (1 + np.exp(-x.astype(float)))).max() < 5e-4
+
+
 def test_pairs_of_products_never_saturate(host):
     net = Net()
     weights = net("DequantizeLinear", np.full((1, 64, 1, 1), 127, np.int8), 1.0)

@@ -75,13 +75,13 @@ class VideoReader:
 
     def _pictures(self) -> Iterator[av.VideoFrame]:
         """All that decodes from here on. Afterwards `_cut_short` says whether the file ended too early."""
-        packets, end, broken = 0, 0.0, False
+        packets, end, broken, damaged_earlier = 0, 0.0, False, self.damaged
         try:
             for packet in self._container.demux():
                 if packet.size and packet.time_base:
                     end = max(end, float(((packet.pts or packet.dts or 0) + (packet.duration or 0)) * packet.time_base))
                 if packet.size and packet.stream.index == self._stream.index:
-                    packets, broken = packets + 1, packet.is_corrupt
+                    packets, broken, damaged_earlier = packets + 1, packet.is_corrupt, self.damaged
                     yield from self._decode(packet)
         except (av.FFmpegError, IndexError):  # PyAV's answer to a stream that appears midway
             broken = True
@@ -91,6 +91,8 @@ class VideoReader:
         short = self.duration is not None and end < self.duration - (
             1.5 / self.rate if counted else _DURATION_SLACK + 2 / self.rate
         )
+        # A raw stream has no header to compare with, but a cut damages its last frame.
+        broken |= self.damaged > damaged_earlier
         self._cut_short = broken or (short and (counted or not self._stream.frames))
 
     def _decode(self, packet: av.Packet[Any] | None) -> Iterator[av.VideoFrame]:

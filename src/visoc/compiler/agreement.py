@@ -40,10 +40,11 @@ class DetectionTally:
 
 
 def relative_error(expected: Array, found: Array) -> tuple[float, float]:
-    """The energy of the difference, and that of the expected values about their mean."""
+    """The energy of the difference, and that of the expected values about their mean, or of a lone value."""
     expected = expected.astype(np.float32, copy=False)
     difference = np.nan_to_num(found.astype(np.float32, copy=False) - expected, nan=0, posinf=1e15, neginf=-1e15)
-    return float(np.square(difference).sum(dtype=float)), float(expected.var(dtype=float)) * expected.size
+    energy = expected.var(dtype=float) * expected.size if expected.size > 1 else expected.item() ** 2
+    return float(np.square(difference).sum(dtype=float)), float(energy)
 
 
 def softmax(logits: Array) -> Array:

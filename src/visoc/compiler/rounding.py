@@ -7,7 +7,7 @@ Inputs are correlated, so much of one weight's error can be cancelled by its nei
 import numpy as np
 
 from visoc.base.arrays import Array
-from visoc.graph.layers import QUAD_LIMIT, quad_of
+from visoc.graph.quads import QUAD_LIMIT, quad_of
 
 _LEAST_DAMPING = 0.02
 

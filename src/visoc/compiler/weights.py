@@ -8,7 +8,7 @@ from visoc.base.arrays import Array
 from visoc.compiler.rounding import round_with_feedback
 from visoc.graph.attributes import window_of
 from visoc.graph.ir import Graph, Node
-from visoc.graph.layers import QUAD_LIMIT, largest_quads
+from visoc.graph.quads import QUAD_LIMIT, largest_quads
 
 _SUM_LIMIT = 0.999 * 2**31
 _BIAS_LIMIT = 2.0**30  # leaves other runtimes room to add the sum in int32

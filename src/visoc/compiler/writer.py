@@ -85,30 +85,15 @@ class _Writer:
         channels = self._scheme.channels[node.inputs[0]]
         choice = self._choice_of[channels[0][0]]
         steps = gather(channels, {name: each.steps for name, each in choice.tensors.items()})
-        filters, largest = (
-            Filters(self._scheme.graph, node, len(channels)),
-            max(each.largest for each in choice.tensors.values()),
-        )
-        weights = quantise_weights(
-            filters,
-            steps,
-            gather(channels, self._means),
-            choice.scale,
-            choice.weight_bits,
-            largest,
-            self._feedback.get(node.inputs[0]) if len(filters.values) == 1 and not filters.transposed else None,
-        )
-        zeros = np.zeros(len(weights.scales), weights.integers.dtype)
+        filters = Filters(self._scheme.graph, node, len(channels))
+        largest = max(each.largest for each in choice.tensors.values())
+        feedback = self._feedback.get(node.inputs[0]) if len(filters.values) == 1 and not filters.transposed else None
+        means = gather(channels, self._means)
+        weights = quantise_weights(filters, steps, means, choice.scale, choice.weight_bits, largest, feedback)
+        stored = weights.integers, weights.scales, np.zeros(len(weights.scales), weights.integers.dtype)
         return [
             self._equalised[node.inputs[0]],
-            self._add(
-                "DequantizeLinear",
-                f"{node.output}/int_weights",
-                weights.integers,
-                weights.scales,
-                zeros,
-                axis=int(filters.transposed),
-            ),
+            self._add("DequantizeLinear", f"{node.output}/int_weights", *stored, axis=int(filters.transposed)),
             self._add("DequantizeLinear", f"{node.output}/int_bias", weights.bias, weights.bias_scales, axis=0),
         ]
 

@@ -13,8 +13,9 @@ import numpy as np
 from visoc.base.arrays import Array
 from visoc.base.errors import ModelError
 from visoc.graph.attributes import channel_affine, channel_constant, constant_value, quantised_constant
+from visoc.graph.folding import finish_steps
 from visoc.graph.ir import OPSET, Graph, Node
-from visoc.graph.layers import Import, Layer, Operation, Shape, Step, Tensor, View, finish_steps
+from visoc.graph.layers import Import, Layer, Operation, Shape, Step, Tensor, View
 from visoc.graph.operators import (
     RESHAPING,
     WEIGHTED,

@@ -7,19 +7,9 @@ import numpy as np
 
 from visoc.base.arrays import Array
 from visoc.graph.attributes import Window, channel_affine, channel_constant, resize_positions, slice_ranges, window_of
+from visoc.graph.folding import silu_steps
 from visoc.graph.ir import SILU, Graph, Node
-from visoc.graph.layers import (
-    Average,
-    Blend,
-    Convolution,
-    Maximum,
-    Operation,
-    Phases,
-    Shape,
-    Step,
-    StepKind,
-    silu_steps,
-)
+from visoc.graph.layers import Average, Blend, Convolution, Maximum, Operation, Phases, Shape, Step, StepKind
 
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")

@@ -1,7 +1,7 @@
 """Pixel formats, as rows of one table. Every kernel learns a format's layout from here."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from visoc.base.arrays import ceil_div
@@ -34,10 +34,17 @@ class PixelFormat:
         by_plane = {component.plane: component for component in self.components}
         return tuple(by_plane[plane] for plane in sorted(by_plane))
 
-    def plane_shapes(self, size: Size) -> list[tuple[int, ...]]:
+    def plane_shapes(self, size: Size) -> tuple[tuple[int, ...], ...]:
         """(rows, samples) for each plane, with a third axis where a sample has several bytes."""
-        shapes = [(ceil_div(size[1], plane.down), ceil_div(size[0], plane.across), plane.step) for plane in self.planes]
-        return [shape[:2] if shape[2] == 1 else shape for shape in shapes]
+        return _plane_shapes(self.name, size)
+
+
+@lru_cache(maxsize=256)  # every frame asks
+def _plane_shapes(format: str, size: Size) -> tuple[tuple[int, ...], ...]:
+    shapes = (
+        (ceil_div(size[1], part.down), ceil_div(size[0], part.across), part.step) for part in FORMATS[format].planes
+    )
+    return tuple(shape[:2] if shape[2] == 1 else shape for shape in shapes)
 
 
 def _packed_rgb(name: str, order: str) -> PixelFormat:

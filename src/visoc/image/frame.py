@@ -39,7 +39,7 @@ class Frame:
         self.pixel_format = pixel_format(format)
         if not planes or not all(isinstance(plane, np.ndarray) and plane.dtype == _BYTE for plane in planes):
             raise ArgumentError("a frame's planes must be NumPy arrays of uint8")
-        shapes = [plane.shape for plane in planes]
+        shapes = tuple(plane.shape for plane in planes)
         if len(shapes[0]) < 2:
             raise ArgumentError(f"a {format} frame needs rows and columns, not an array of shape {shapes[0]}")
         self.size = check_size((shapes[0][1], shapes[0][0]), "a frame's size")

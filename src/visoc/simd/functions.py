@@ -24,7 +24,7 @@ def sigmoid(x: Vec) -> Vec:
 
 
 def silu(x: Vec, knee: Vec, floor: Vec, one: Vec) -> Vec:
-    """With the constants of `graph.layers.silu_steps`, in half the instructions that `x * sigmoid(x)` takes."""
+    """With the constants of `graph.folding.silu_steps`, in half the instructions that `x * sigmoid(x)` takes."""
     root = x.min(knee) - knee
     decay = root * root + floor
     for _ in range(5):
