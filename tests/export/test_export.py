@@ -158,8 +158,8 @@ def test_the_build_files_work_and_the_check_notices_a_changed_weight(tmp_path, f
     (tmp_path / "a.nv12").write_bytes(bytes(range(96)))
     assert "ms a frame" in shell("build/finder_example", "a.nv12", "8", "8", cwd=tmp_path)
     weights = np.memmap(tmp_path / "finder.weights", np.uint8)
-    first_panel = 64 + finder.network.plan.rows[3].weights_offset - 200
-    weights[first_panel : first_panel + 64] ^= 1
+    stem_end = 64 + finder.network.plan.rows[3].weights_offset  # after the import, its border, and the first layer
+    weights[stem_end - 256 : stem_end] ^= 0x10
     weights.flush()
     assert (
         b"differ" in subprocess.run(["./example", "--check", "finder.vector"], cwd=tmp_path, capture_output=True).stderr

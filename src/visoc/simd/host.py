@@ -1,5 +1,6 @@
-"""What this CPU can do. LLVM knows; on Linux its answer is remembered, so that a warm start need not load it."""
+"""What this CPU can do. On Linux the answer is remembered, so that a warm start need not load LLVM."""
 
+import ctypes
 import platform
 import re
 import sys
@@ -13,6 +14,8 @@ import llvmlite
 
 from visoc.base.store import recall, remember
 
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20  # from Linux's headers
+
 
 def llvm() -> Any:
     """llvmlite's binding, loaded on first use."""
@@ -24,8 +27,25 @@ def _fingerprint() -> bytes | None:
     with suppress(OSError, ImportError, AttributeError):
         listed = set(re.findall(r"^(?:flags|Features).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
         found = import_module("numpy._core._multiarray_umath").__cpu_features__
-        return repr((llvmlite.__version__, platform.machine(), sys.maxsize, sorted(listed), found)).encode()
+        return repr(
+            (
+                Path(__file__).stat().st_mtime_ns,
+                llvmlite.__version__,
+                platform.machine(),
+                sys.maxsize,
+                sorted(listed),
+                found,
+            )
+        ).encode()
     return None
+
+
+def _arm_features(triple: str) -> list[str]:
+    """LLVM does not report dot products on ARM, so the system is asked."""
+    if sys.platform != "linux":
+        return ["neon", "dotprod"] if "apple" in triple else ["neon"]
+    has_dot_products = ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP
+    return ["neon", "dotprod"] if has_dot_products else ["neon"]
 
 
 @cache
@@ -33,8 +53,10 @@ def host_cpu() -> tuple[str, frozenset[str]]:
     """This process's triple, and the CPU's features, as LLVM names them."""
     key = _fingerprint()
     if not (answer := key and recall("cpus", key)):
-        triple, features = llvm().get_process_triple(), ["neon", "dotprod"]  # Apple's chips, where LLVM lists none
-        if not triple.startswith("arm64-apple"):
+        triple, features = llvm().get_process_triple(), []
+        if triple.startswith(("aarch64", "arm64")):
+            features = _arm_features(triple)
+        elif triple.startswith("x86_64"):
             features = [name for name, present in llvm().get_host_cpu_features().items() if present]
         answer = " ".join([triple, *features]).encode()
         if key:

@@ -77,8 +77,7 @@ def runnable_targets() -> dict[str, Target]:
     return {
         name: replace(target, triple=triple)
         for name, target in TARGETS.items()
-        if target.family in (family, "portable")
-        and present | {"neon"} >= set(target.features)  # every AArch64 has NEON
+        if target.family in (family, "portable") and present.issuperset(target.features)
     }
 
 
