@@ -62,6 +62,8 @@ SUBJECTS = {
         Subject("ultraface", "ultraface/version-RFB-320.onnx", "ultraface"),
         Subject("resnet18-320", "timm/resnet18.a1_in1k", size=(320, 320)),
         Subject("mobilenetv2-160", "timm/mobilenetv2_100.ra_in1k", size=(160, 160)),
+        Subject("resnet50-160", "timm/resnet50.a1_in1k", size=(160, 160)),
+        Subject("mobilenetv3-320", "timm/mobilenetv3_small_100.lamb_in1k", size=(320, 320)),
         Subject("yunet-320x192", "yunet/yunet_n_dynamic.onnx", "yunet", (320, 192)),
     )
 }
