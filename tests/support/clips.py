@@ -20,7 +20,7 @@ def number_of(frame):
 def write_clip(path, pictures, codec="libx264", pixels="yuv420p", times=None, rotation=0, options=None, **tags):
     with av.open(str(path), "w", container_options=options or {}) as container:
         stream = container.add_stream(
-            codec, 25, {"crf": "10", "x265-params": "log-level=none"} if "x26" in codec else {}
+            codec, 25, {"crf": "10", "x265-params": "log-level=none:cutree=0"} if "x26" in codec else {}
         )
         stream.height, stream.width = pictures[0].shape[:2]
         stream.pix_fmt = pixels

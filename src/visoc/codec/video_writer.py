@@ -25,6 +25,7 @@ _ENCODERS = {
 }
 _TICKS_PER_SECOND = 90_000
 _BT709 = 1
+_NARROWEST_FOR_CUTREE = 64  # on narrower frames, this part of x265 writes past its buffers
 
 
 class VideoWriter:
@@ -62,7 +63,8 @@ class VideoWriter:
     def _start(self, frame: Frame) -> av.VideoStream:
         encoder, options = _ENCODERS[self._codec]
         if self._codec == "h265":
-            options = {**options, "x265-params": f"log-level=none:pools={self._threads}"}
+            looks_ahead = int(frame.size[0] >= _NARROWEST_FOR_CUTREE)
+            options = {**options, "x265-params": f"log-level=none:pools={self._threads}:cutree={looks_ahead}"}
         stream = self._container.add_stream(encoder, Fraction(self._rate).limit_denominator(1001), options)
         assert isinstance(stream, av.VideoStream)
         self._color, context = frame.color or default_color(frame.size[1]), stream.codec_context
