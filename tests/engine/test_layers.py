@@ -75,7 +75,7 @@ def test_winograd_equals_the_definition(host, form, random, inputs, outputs, hei
     assert any(name.startswith("winograd") for name in algorithms)
 
 
-@pytest.mark.parametrize(("inputs", "exact"), [(112, True), (2048, False)])
+@pytest.mark.parametrize(("inputs", "exact"), [(112, True), (4200, False)])
 def test_winograd_on_the_worst_values_is_exact_or_not_chosen(host, form, inputs, exact):
     net, signs = Net(), np.array([[1, 1, 1], [-1, -1, -1], [1, -1, 1], [-1, 1, -1]])
     kernels = np.where(signs[:, :, None] * signs[0] * signs[:, None, :] ** np.arange(4)[:, None, None] > 0, 127, -128)
