@@ -175,6 +175,17 @@ def test_a_model_with_one_output_value_stays_on_the_engine(random):
     assert model.forward(x)[0] == pytest.approx(run_onnxruntime(data, x)[0], abs=0.01)
 
 
+def test_one_input_takes_its_samples_from_any_number_of_arrays(tmp_path, random):
+    net, x = Net(), random.random((20, 3, 4, 4), np.float32)
+    data = net.model(net.conv(net.input([1, 3, 4, 4]), 3, 8))
+    for number, sample in enumerate(x):
+        np.save(tmp_path / str(number), sample[None] if number % 2 else sample)
+    files = {
+        visoc.compile(data, source).graph.to_onnx().SerializeToString() for source in (x, [x[:7], x[7:]], tmp_path)
+    }
+    assert len(files) == 1
+
+
 def test_pictures_may_come_channels_last():
     net = Net()
     data = net.model(net.conv(net("Transpose", net.input([1, 12, 10, 3]), perm=[0, 3, 1, 2]), 3, 4, 3))
@@ -216,6 +227,10 @@ def test_calibration_sees_the_tensor_that_inference_sees(tmp_path):
     [
         ([np.full((9, 20, 3), level, np.uint8) for level in range(20)], "20 blank"),
         ([photo(0)] * 20, "19 repeated"),
+        (
+            [photo(0) ^ np.random.default_rng(k).integers(0, 2, (90, 120, 3), np.uint8) for k in range(20)],
+            "19 repeated",
+        ),
         ([photo(0), photo(1)], "too few"),
     ],
 )

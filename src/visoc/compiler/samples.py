@@ -4,9 +4,10 @@ import hashlib
 import logging
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Literal, Self, TypeVar
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from visoc.base.arrays import Array, ceil_div
 from visoc.base.errors import ArgumentError, CalibrationError, MediaError
 from visoc.base.files import PathLike, file_errors, read_text
 from visoc.base.progress import track
-from visoc.codec.sources import Source, find_sources
-from visoc.codec.stills import read_image
+from visoc.codec.sources import Source, find_sources, natural_order
+from visoc.codec.stills import PICTURE_SUFFIXES, read_image
 from visoc.codec.video_reader import read_video
 from visoc.image.frame import Frame
 from visoc.image.preprocess import Preprocess
@@ -27,11 +28,12 @@ T = TypeVar("T")
 Item = PathLike | Frame | Array
 Calibration = Item | Iterable[Item]
 Tensors = dict[str, Array]
+_Fault = Literal["blank", "repeated"]
 
 MOST_SAMPLES = 128  # more change the ranges little
 FEWEST_SAMPLES = 4
 ADVISED_SAMPLES = 16
-_BLANK_SPREAD = 2.0  # the standard deviation, in levels, of a picture of nothing
+_NOISE_LEVELS = 2.0  # RMS: pictures that vary or differ by less show nothing, or nothing new
 
 
 class Store(Sequence[Tensors]):
@@ -87,13 +89,21 @@ def _listed(path: Path) -> list[PathLike]:
     return [name if Path(name).exists() and not (path.parent / name).exists() else path.parent / name for name in names]
 
 
+def _opened(tensors: PathLike | Array) -> Array:
+    """Mapped anew for each use, so that what was read does not stay resident."""
+    return tensors if isinstance(tensors, np.ndarray) else _read_npy(tensors)
+
+
 class CalibrationData:
-    """Pictures, videos, folders, list files and frames; or else one array or `.npy` file for each input."""
+    """Pictures, videos, folders, list files and frames; or else ready tensors, as arrays or `.npy` files.
+
+    A model with several inputs takes one array for each. A model with one takes any number.
+    """
 
     def __init__(self, calibration: Calibration) -> None:
         single = isinstance(calibration, str | os.PathLike | Frame | np.ndarray)
         items: Iterable[object] = [calibration] if single or not isinstance(calibration, Iterable) else calibration
-        self.arrays: list[Array] = []
+        self.arrays: list[PathLike | Array] = []
         self.files: list[PathLike] = []
         self._pictures: list[Source | Frame] = []
         for item in items:
@@ -103,26 +113,29 @@ class CalibrationData:
                     break  # a camera has no end
             elif isinstance(item, np.ndarray):
                 self.arrays.append(item)
-            elif not isinstance(item, str | os.PathLike):
+            elif isinstance(item, str | os.PathLike):
+                self._add_path(item)
+            else:
                 raise ArgumentError(
                     f"calibrate takes paths, frames or arrays of input tensors, not {type(item).__name__}"
                 )
-            elif Path(item).suffix.lower() == ".npy":
-                self.files.append(item)
-                self.arrays.append(_read_npy(item))
-            else:
-                sources = find_sources(
-                    _listed(Path(item)) if Path(item).suffix.lower() in (".txt", ".list") else [item]
-                )
-                self.files += [item, *(source.location for source in sources)]
-                self._pictures += sources
         if bool(self.arrays) == bool(self._pictures):
             raise CalibrationError("calibration needs either pictures or ready tensors")
+
+    def _add_path(self, location: PathLike) -> None:
+        path = Path(location)
+        named = _listed(path) if path.suffix.lower() in (".txt", ".list") else [location]
+        if path.is_dir() and not any(file.suffix.lower() in PICTURE_SUFFIXES for file in path.glob("*")):
+            named = [*sorted(path.glob("*.npy"), key=natural_order)] or named
+        self.arrays += [name for name in named if Path(name).suffix.lower() == ".npy"]
+        sources = find_sources(name for name in named if Path(name).suffix.lower() != ".npy")
+        self.files += [location, *named, *(source.location for source in sources)]
+        self._pictures += sources
 
     @property
     def shapes(self) -> list[tuple[int, ...]] | None:
         """What ready tensors say of the inputs' shapes. Their first axis counts the samples."""
-        return [(1, *array.shape[1:]) for array in self.arrays] or None
+        return [(1, *_opened(tensors).shape[1:]) for tensors in self.arrays] or None
 
     def frames(self, most: int = MOST_SAMPLES) -> Iterator[Frame]:
         chosen = spread(self._pictures, most)
@@ -142,47 +155,69 @@ class CalibrationData:
                 _log.warning("%s", error)
 
     def _ready_tensors(self, shapes: Mapping[str, tuple[int, ...]]) -> Iterator[list[Array] | None]:
-        for (name, shape), array in zip(shapes.items(), self.arrays, strict=True):
-            if (
-                not array.ndim
-                or array.shape[1:] != shape[1:]
-                or len(array) != len(self.arrays[0])
-                or array.dtype.kind not in "biuf"
-            ):
+        def samples_in(tensors: PathLike | Array, name: str) -> Array:
+            array, shape = _opened(tensors), shapes[name][1:]
+            array = array[None] if array.shape == shape else array
+            if not array.ndim or array.shape[1:] != shape or array.dtype.kind not in "biuf":
                 raise CalibrationError(
-                    f"the input {name!r} needs numbers of shape {('N', *shape[1:])}, not {array.dtype} {array.shape}"
+                    f"the input {name!r} needs numbers of shape {('N', *shape)}, not {array.dtype} {array.shape}"
                 )
-        for number in spread(range(len(self.arrays[0])), MOST_SAMPLES):
-            sample = [np.array(array[number : number + 1]) for array in self.arrays]
+            return array
+
+        sets = [
+            list(zip(arrays, shapes, strict=True))
+            for arrays in ([[a] for a in self.arrays] if len(shapes) == 1 else [self.arrays])
+        ]
+        counts = [{len(samples_in(*pair)) for pair in pairs} for pairs in sets]
+        if len(counts[0]) > 1:
+            raise CalibrationError(f"each input needs the same number of samples, not {sorted(counts[0])}")
+        ends = np.cumsum([0, *map(max, counts)])
+        for number in spread(range(ends[-1]), MOST_SAMPLES):
+            which = int(np.searchsorted(ends, number, "right")) - 1
+            sample = [np.array(samples_in(*pair)[number - ends[which]])[None] for pair in sets[which]]
             if not all(np.isfinite(tensor).all() for tensor in sample):
                 raise CalibrationError(f"calibration sample {number} holds NaN or infinity")
             yield sample if any(tensor.size == 1 or tensor.min() < tensor.max() for tensor in sample) else None
 
-    def _preprocessed(self, preprocess: Preprocess) -> Iterator[list[Array] | None]:
-        thumbnail = Preprocess((64, 64), fit="stretch", std=1)
+    def _distinct_tensors(self, shapes: Mapping[str, tuple[int, ...]]) -> Iterator[list[Array] | _Fault]:
+        seen = set()
+        for sample in self._ready_tensors(shapes):
+            digest = hashlib.sha256(b"".join(tensor.tobytes() for tensor in sample or ())).digest()
+            yield "blank" if not sample else "repeated" if digest in seen else sample
+            seen.add(digest)
+
+    def _distinct_pictures(self, preprocess: Preprocess) -> Iterator[list[Array] | _Fault]:
+        shrink = Preprocess((64, 64), fit="stretch", std=1)
+        seen: list[Array] = []
         for frame in self.frames():
-            yield [preprocess(frame)[0]] if thumbnail(frame)[0].std((2, 3)).max() >= _BLANK_SPREAD else None
+            thumbnail = shrink(frame)[0]
+            if thumbnail.std((2, 3)).max() < _NOISE_LEVELS:
+                yield "blank"
+            elif any(np.square(thumbnail - other).mean() < _NOISE_LEVELS**2 for other in seen):
+                yield "repeated"  # a still scene, too, whose frames differ only by noise
+            else:
+                seen.append(thumbnail)
+                yield [preprocess(frame)[0]]
 
     def fill(self, store: Store, model: Model, *, calibrating: bool = True) -> None:
         """Store the samples that are neither blank nor repeats, as tensors of the inputs' shapes and types."""
         shapes = {port.name: model.graph.shape(port.name) for port in model.inputs}
         if self.arrays:
-            samples = self._ready_tensors(shapes)
+            samples = self._distinct_tensors(shapes)
         elif model.preprocess:
-            samples = self._preprocessed(model.preprocess)
+            samples = self._distinct_pictures(model.preprocess)
         else:
             raise CalibrationError("this model's inputs are not one picture, so calibrate it on .npy tensors")
-        seen, blank, repeated = set(), 0, 0
+        faults: Counter[str] = Counter()
         for sample in track(samples, "Reading samples"):
-            digest = hashlib.sha256(b"".join(tensor.tobytes() for tensor in sample)).digest() if sample else None
-            blank, repeated = blank + (not sample), repeated + (digest in seen)
-            if sample and digest not in seen:
-                seen.add(digest)
-                pairs = zip(model.inputs, sample, strict=True)
-                store.append(
-                    {port.name: tensor.astype(port.dtype).repeat(shapes[port.name][0], 0) for port, tensor in pairs}
-                )
-        left_out = f" ({blank} blank and {repeated} repeated were left out)" * bool(blank or repeated)
+            if isinstance(sample, str):
+                faults[sample] += 1
+                continue
+            pairs = zip(model.inputs, sample, strict=True)
+            store.append(
+                {port.name: tensor.astype(port.dtype).repeat(shapes[port.name][0], 0) for port, tensor in pairs}
+            )
+        left_out = f" ({faults['blank']} blank and {faults['repeated']} repeated were left out)" * bool(faults)
         advice = f"give {ADVISED_SAMPLES} or more varied pictures of what the model will see"
         if len(store) < (FEWEST_SAMPLES if calibrating else 1):
             raise CalibrationError(f"too few calibration samples: {len(store)}{left_out}; {advice}")

@@ -106,7 +106,7 @@ def picture_size(graph: Graph) -> Size | None:
 
 def fix_inputs(graph: Graph, size: Size | None, shapes: list[tuple[int, ...]] | None) -> None:
     """Take the inputs' free lengths from a picture `size` or from `shapes`. A free batch becomes 1."""
-    if shapes and len(shapes) != len(graph.inputs):
+    if shapes and len(graph.inputs) not in (1, len(shapes)):
         raise ArgumentError(f"the model has {len(graph.inputs)} input(s), but there are tensors for {len(shapes)}")
     if size is not None:
         size, layout, own = check_size(size), picture_layout(graph), picture_size(graph)
