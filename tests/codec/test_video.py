@@ -97,6 +97,12 @@ def test_a_file_cut_short_gives_its_good_frames_and_then_says_so(tmp_path, rando
     assert 10 < len(frames) < 30
 
 
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path):
+    path = write_clip(tmp_path / "a.mp4", THIRTY)
+    path.write_bytes(path.read_bytes().replace(b"VideoHandler", "摄像头视频轨".encode("gbk")))
+    assert len(list(visoc.read_video(path))) == 30
+
+
 def test_a_change_of_size_midway(tmp_path):
     parts = [
         write_clip(tmp_path / f"{k}.h264", [numbered(k, size)] * 3).read_bytes()

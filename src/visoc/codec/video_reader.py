@@ -24,6 +24,8 @@ _TIMEOUT_SECONDS = 10
 _DEFAULT_RATE = 25
 _DURATION_SLACK = 0.25  # seconds by which an honest header may overstate
 _TEXT_AS_VIDEO = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would draw any text file as terminal art
+# Cameras write tags in any encoding. PyAV 18 must be told to bear that; later ones do, and lack the option.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _SEEK_FROM_FRAMES = 60  # between two samples: with fewer, reading in order is quicker
 
 
@@ -46,9 +48,7 @@ class VideoReader:
         try:
             # The prefix keeps a name with a colon from being read as a protocol.
             location = str(source) if self.live else f"file:{os.fspath(source)}"
-            self._container = av.open(
-                location, timeout=_TIMEOUT_SECONDS if self.live else None, metadata_errors="ignore"
-            )
+            self._container = av.open(location, "r", timeout=_TIMEOUT_SECONDS if self.live else None, **_ANY_TAGS)
         except (av.FFmpegError, ValueError) as error:
             cause = getattr(error, "strerror", "bad address") if self.live else "it is not a video, or it is cut short"
             raise MediaError(f"cannot read {self.name}: {cause}") from None  # the chained error has the address
@@ -143,7 +143,7 @@ class VideoReader:
         yield from (frame for number, frame in enumerate(self) if number * count % max(total, count) < count)
 
     def _count_packets(self) -> int:
-        with av.open(self._container.name) as again:
+        with av.open(self._container.name, "r", **_ANY_TAGS) as again:
             return sum(1 for packet in again.demux(again.streams[self._stream.index]) if packet.size)
 
     def __iter__(self) -> Self:
