@@ -19,11 +19,10 @@ def number_of(frame):
 
 def write_clip(path, pictures, codec="libx264", pixels="yuv420p", times=None, rotation=0, options=None, **tags):
     with av.open(str(path), "w", container_options=options or {}) as container:
-        stream = container.add_stream(
-            codec, 25, {"crf": "10", "x265-params": "log-level=none:cutree=0"} if "x26" in codec else {}
-        )
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt = pixels
+        settings = {"libx264": {"crf": "10"}, "libx265": {"crf": "10", "x265-params": "log-level=none:cutree=0"}}
+        stream = container.add_stream(codec, 25, settings.get(codec, {}))
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
+        stream.codec_context.pix_fmt = pixels
         stream.time_base = stream.codec_context.time_base = Fraction(1, 600 if times else 25)
         if rotation:
             stream.set_display_rotation(rotation)

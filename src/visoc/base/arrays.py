@@ -26,7 +26,7 @@ def round_up(value: int, multiple: int) -> int:
 def address(array: Array) -> int:
     """Where an array's first element lies. The first way is four times as fast, but not every array allows it."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type,unused-ignore]
     except (TypeError, ValueError, BufferError):
         return array.ctypes.data
 

@@ -63,7 +63,7 @@ class VideoReader:
         self._stream, self._reformatter = stream, VideoReformatter()
         stream.codec_context.thread_count = thread_budget(threads)
         stream.codec_context.thread_type = "SLICE" if self.live else "AUTO"  # frame threads add delay
-        self.codec, self.size = stream.codec_context.codec.canonical_name, (stream.width, stream.height)
+        self.codec = stream.codec_context.codec.canonical_name
         self.rate = float(stream.guessed_rate or stream.average_rate or _DEFAULT_RATE)
         self.duration = self._container.duration / av.time_base if self._container.duration else None
         self.frame_count = stream.frames or (round(self.duration * self.rate) if self.duration else None)

@@ -85,7 +85,9 @@ class VideoWriter:
             raise ArgumentError(f"{self._path} is already closed")
         with self._errors():
             stream = self._stream = self._stream or self._start(frame)
-            picture = to_av(frame, (stream.width, stream.height), self._color, self._reformatter)
+            picture = to_av(
+                frame, (stream.codec_context.width, stream.codec_context.height), self._color, self._reformatter
+            )
             ticks = None if frame.time is None else round(frame.time * _TICKS_PER_SECOND)
             if ticks is None or ticks + self._shift <= self._last:
                 self._shift = self._last + self._step - (ticks or 0)

@@ -126,7 +126,7 @@ class Preprocess:
 
     def bounds(self) -> Array:
         """The least and greatest value that each channel can take, before quantising."""
-        return np.sort((np.array([0, 255]) - self._mean[:, None]) / self._std[:, None])
+        return np.asarray(np.sort((np.array([0, 255]) - self._mean[:, None]) / self._std[:, None]))
 
     def write(self, frame: Frame, roi: Sequence[float] | None, destination: Destination, start: int) -> Placement:
         """Fill the memory at `start`, which the caller vouches for: this is how a model's input is written."""
