@@ -1,6 +1,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -92,6 +93,15 @@ def test_another_tools_quantised_model_runs_on_the_engine(tmp_path, monkeypatch,
     expected = run_onnxruntime(tmp_path / "theirs.onnx", tensors[0])[0][0, 4:]
     assert abs(model.forward(tensors[0])[0][0, 4:] - expected).mean() < 0.002
     assert model.predict(FRAMES[0]).scores[0] == pytest.approx(expected.max(), abs=0.02)
+
+
+def test_a_tail_that_another_tool_quantised_is_decoded_from_before_it(tmp_path):
+    original = visoc.load(networks.yolov8())
+    whole = visoc.Model(original.graph, original.recipe)
+    whole.recipe = SimpleNamespace(head=SimpleNamespace(tensors=original.graph.outputs))  # so nothing counts as tail
+    quantise_with_onnxruntime(whole, [original.preprocess(frame)[0] for frame in FRAMES], tmp_path / "theirs.onnx")
+    best = visoc.load(tmp_path / "theirs.onnx").predict(FRAMES[0]).scores[0]
+    assert best == pytest.approx(original.predict(FRAMES[0]).scores[0], abs=0.03)
 
 
 def test_wrong_inputs_are_refused(saved):

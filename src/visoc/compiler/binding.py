@@ -13,8 +13,8 @@ import numpy as np
 from visoc.base.arrays import Array
 from visoc.base.errors import ModelError
 from visoc.base.limits import Size
-from visoc.compiler.tail import last_tensors, logits_tensor
-from visoc.graph.ir import Graph
+from visoc.compiler.tail import QUANTISING, last_tensors, logits_tensor
+from visoc.graph.ir import Graph, Node
 from visoc.heads.decoder import Decoder, count_classes
 from visoc.heads.detectors import DETECTORS
 from visoc.heads.spec import HeadSpec, Level
@@ -33,6 +33,13 @@ class _Tail:
         needs = {name for node in part.nodes for name in node.reads()} & set(graph.inputs)
         self._spare = {name: np.zeros(graph.shape(name), np.float32) for name in needs}
         part.inputs += sorted(needs)
+        # Where another tool has quantised the tail too, its rounding would hide what the tail means.
+        part.nodes = [
+            Node("Identity", node.inputs[:1], node.outputs)
+            if node.kind in QUANTISING and node.inputs[0] not in part.constants
+            else node
+            for node in part.nodes
+        ]
         self._session = Session(part, 1, simulate=True)
 
     def filled(self, value: float) -> dict[str, Array]:

@@ -86,7 +86,7 @@ def import_model(
         graph = infer_and_fold(graph)
         if (compiling or chosen) and not all(map(graph.shape, graph.inputs)):
             raise ArgumentError("the size of the model's input is free; choose one with --size WxH, or size=(w, h)")
-        if not stored and not is_quantised(graph) and graph.opsets.get("", 0) >= OPSET:
+        if not stored and graph.opsets.get("", 0) >= OPSET:
             graph = canonicalise(graph)
         try:
             recipe = stored or (_recipe(graph, chosen) if chosen else Recipe())

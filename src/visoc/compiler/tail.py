@@ -6,6 +6,7 @@ The tail mixes values of very different sizes, such as pixel positions and score
 from visoc.graph.ir import Graph, Node
 from visoc.graph.operators import RESHAPING, WEIGHTED, feature_shape, unary_steps
 
+QUANTISING = ("QuantizeLinear", "DequantizeLinear")
 _SCORING = ("Sigmoid", "Add", "Sub", "Mul", "Div")  # steps that decode, where others are a layer's activation
 
 
@@ -22,7 +23,7 @@ def last_tensors(graph: Graph) -> list[str]:
     def is_layer(node: Node) -> bool:
         if node.kind not in WEIGHTED or node.inputs[1] in variable:
             return False
-        source = producers.get(_behind_reshapes(node.inputs[0], producers, (*RESHAPING, "Transpose")))
+        source = producers.get(_behind_reshapes(node.inputs[0], producers, (*RESHAPING, *QUANTISING, "Transpose")))
         return not source or source.kind != "Softmax"  # weights on a softmax take its mean: that is decoding
 
     variable = set(graph.inputs)
@@ -34,8 +35,7 @@ def last_tensors(graph: Graph) -> list[str]:
     names = []
     for name in (node.output for node in layers if node not in inner):
         while len(readers := consumers[name]) == 1 and (reader := readers[0]):
-            quantising = reader.kind in ("QuantizeLinear", "DequantizeLinear")
-            if not quantising and (reader.kind in _SCORING or not unary_steps(graph, reader)):
+            if reader.kind not in QUANTISING and (reader.kind in _SCORING or not unary_steps(graph, reader)):
                 break
             name = reader.output
         names.append(name)
@@ -47,7 +47,7 @@ def logits_tensor(graph: Graph) -> str | None:
     if len(graph.outputs) != 1:
         return None
     producers, name = graph.producers(), graph.outputs[0]
-    node = producers.get(_behind_reshapes(name, producers, (*RESHAPING, "QuantizeLinear", "DequantizeLinear")))
+    node = producers.get(_behind_reshapes(name, producers, (*RESHAPING, *QUANTISING)))
     if node and node.kind in ("Softmax", "LogSoftmax"):
         name = node.inputs[0]
     elif node and node.kind == "Sigmoid":

@@ -212,7 +212,7 @@ def fuse_activations(graph: Graph) -> Graph:
 
 
 def canonicalise(graph: Graph) -> Graph:
-    """Apply every rule to a float graph until none fits."""
+    """Apply every rule until none fits. Those that change weights need float ones, and pass quantised layers by."""
     rules = [
         _plain_gemm,
         _fold_into_weights,
