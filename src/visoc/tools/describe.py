@@ -1,18 +1,13 @@
-"""The facts that `visoc info` shows of a model, a picture or a video."""
+"""The facts that `visoc info` shows of a model or of this machine."""
 
 from collections import Counter
-from pathlib import Path
 
 from visoc.base.store import cache_folder
-from visoc.codec.addresses import is_address
-from visoc.codec.sources import VIDEO_SUFFIXES, find_sources
-from visoc.codec.stills import PICTURE_SUFFIXES, read_image
-from visoc.codec.video_reader import read_video
 from visoc.compiler.api import load
-from visoc.image.frame import Frame
 from visoc.runtime.model import Model, Port
 from visoc.runtime.session import Session
 from visoc.simd import host_target, runnable_targets
+from visoc.tools.describe_media import describe_media
 
 _LABELS_SHOWN = 5
 
@@ -52,10 +47,6 @@ def describe_model(model: Model) -> dict[str, str]:
     return facts
 
 
-def _frame_facts(frame: Frame) -> dict[str, str]:
-    return {"size": "{}x{}".format(*frame.size), "format": " ".join(filter(None, (frame.format, frame.color)))}
-
-
 def describe(name: str | None, preset: str | None = None) -> dict[str, str]:
     """With no name, this machine."""
     if name is None:
@@ -64,19 +55,4 @@ def describe(name: str | None, preset: str | None = None) -> dict[str, str]:
             "can also run": ", ".join(runnable_targets()),
             "kernel cache": str(cache_folder()),
         }
-    suffix = Path(name).suffix.lower()
-    if suffix in PICTURE_SUFFIXES:
-        return _frame_facts(read_image(name))
-    if suffix in VIDEO_SUFFIXES or is_address(name):
-        with read_video(name) as video:
-            length = f"{video.duration:.2f} s, {video.frame_count} frames" if video.duration else "unknown"
-            return {
-                "codec": video.codec,
-                **_frame_facts(next(video)),
-                "rate": f"{video.rate:.5g} frames/s",
-                "length": length,
-            }
-    if Path(name).is_dir():
-        kinds = Counter("pictures" if source.is_picture else "videos" for source in find_sources([name]))
-        return {kind: str(count) for kind, count in kinds.items()}
-    return describe_model(load(name, preset=preset))
+    return describe_media(name) or describe_model(load(name, preset=preset))
