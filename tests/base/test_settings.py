@@ -40,7 +40,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, data):
     ("data", "message"),
     [
         (TEXT.replace("threshold", "treshold").encode(), "line 3: .*'treshold'; did you mean 'threshold'"),
-        (TEXT.replace("1e-3", "high").encode(), r"line 3: stages\[0\].threshold: .*number.*'high'"),
+        (TEXT.replace("1e-3", "high").encode(), r"line 3: stages\[0\].threshold: .*number"),
         (b"path: a\n", "'stages' is missing"),
         (b"path: a\npath: b\n", "line 2: the key 'path' is given twice"),
         (b"path: [a\nstages: b\n", "line 2: this is not valid YAML"),
@@ -64,3 +64,4 @@ def test_lines_lose_comments_and_paths_may_be_written_for_windows(tmp_path):
     (tmp_path / "list").write_bytes("# 类别\r\n".encode("gbk") + b"C#\t# a language\r\n\r\n\tsub\\a.jpg\r\n")
     assert read_lines(tmp_path / "list") == {2: "C#", 4: "sub\\a.jpg"}
     assert resolve_path(".\\sub\\a.jpg", tmp_path) == tmp_path / "sub" / "a.jpg"
+    assert resolve_path("D:\\work\\list", tmp_path) == tmp_path / "list"

@@ -60,16 +60,19 @@ def check_text(text: str, path: PathLike, line: int) -> str:
 
 
 def read_lines(path: PathLike) -> dict[int, str]:
-    """The lines that hold more than a comment, by number. A `#` starts one at the start of a line or after a space."""
-    lines = (re.split(r"(?:^|\s)#", line, maxsplit=1)[0].strip() for line in read_commented(path).split("\n"))
+    """The lines that hold more than a comment, by number. The `#` of "C#" or "lane #2" starts none."""
+    lines = (re.split(r"^\s*#|\s#(?!\d)", line, maxsplit=1)[0].strip() for line in read_commented(path).split("\n"))
     return {number: check_text(line, path, number) for number, line in enumerate(lines, 1) if line}
 
 
 def resolve_path(name: str, folder: Path) -> Path:
     """A path that a file in `folder` names, perhaps the Windows way: from that folder, or else the working one."""
     path = Path(name.replace("\\", "/"))
+    places = [folder / path, path]
+    if re.match("[A-Za-z]:/", path.as_posix()):  # another machine's drive: what it names may have come along
+        places = [path, *(folder.joinpath(*path.parts[start:]) for start in range(1, len(path.parts)))]
     with file_errors(name, "read"):
-        return path if path.exists() and not (folder / path).exists() else folder / path
+        return next((place for place in places if place.exists()), places[0])
 
 
 class Document:
@@ -93,7 +96,7 @@ class Document:
         except ValidationError as failure:
             # Of a union's complaints, the deepest is about the member that was meant.
             error = max(failure.errors(), key=lambda each: (each["type"] == "unknown_key", len(each["loc"])))
-        key, context, given = error["loc"], error.get("ctx", {}), error["input"]
+        key, context = error["loc"], error.get("ctx", {})
         if error["type"] == "unknown_key":
             raise self.error((*key, context["key"]), error["msg"])
         if error["type"] == "missing":
@@ -101,5 +104,5 @@ class Document:
         if error["type"] == "value_error":
             raise self.error(key, str(context["error"]))
         wanted = {"model_type": "keys and values", "tuple_type": "a list", "list_type": "a list"}.get(error["type"])
-        message = f"it should be {wanted}" if wanted else error["msg"].replace("Input", "it", 1)
-        raise self.error(key, message if isinstance(given, dict | list) else f"{message}, not {given!r:.60}")
+        # The value is not quoted, since it may hold a camera's password.
+        raise self.error(key, f"it should be {wanted}" if wanted else error["msg"].replace("Input", "it", 1))

@@ -15,7 +15,8 @@ class Result:
     """One row for each detection, or for each of the best five classes, best first.
 
     `boxes` is (N, 4), as (x1, y1, x2, y2) in source pixels; it has no rows for a classifier. `points` is (N, K, 2)
-    where the model gives landmarks. A model without a head gives only `outputs`.
+    where the model gives landmarks. A model without a head gives only `outputs`. In a pipeline, a tracker adds `ids`,
+    and each second model a column of `details`: what it found in each box, as a `Result` or None.
     """
 
     kind: Literal["detections", "classes", "outputs"]
@@ -25,6 +26,8 @@ class Result:
     labels: Array = field(default_factory=lambda: np.zeros(0, str))
     points: Array | None = None
     outputs: list[Array] = field(default_factory=list)
+    ids: Array | None = None
+    details: dict[str, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -32,10 +35,9 @@ class Result:
     def __getitem__(self, rows: Any) -> Result:
         """The rows that a mask, slice or index picks: `found[found.labels == "person"]`."""
         picked = np.atleast_1d(np.arange(len(self))[rows])
-        columns = {name: getattr(self, name) for name in ("boxes", "scores", "classes", "labels", "points")}
-        return replace(
-            self, **{name: array[picked] for name, array in columns.items() if array is not None and len(array)}
-        )
+        columns = {name: getattr(self, name) for name in ("boxes", "scores", "classes", "labels", "points", "ids")}
+        kept = {name: array[picked] for name, array in columns.items() if array is not None and len(array)}
+        return replace(self, **kept, details={name: column[picked] for name, column in self.details.items()})
 
     def to_json(self) -> dict[str, Any]:
         """As in a line of `visoc run --json`."""
@@ -47,6 +49,12 @@ class Result:
             "class": self.classes,
             "label": self.labels,
             "points": None if self.points is None else self.points.astype(float).round(2),
+            "id": self.ids,
         }
         lists = {name: column.tolist() for name, column in columns.items() if column is not None}
-        return {self.kind: [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]}
+        rows = [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+        for name, column in self.details.items():
+            for row, found in zip(rows, column, strict=True):
+                if found is not None:
+                    row[name] = found.to_json()
+        return {self.kind: rows}
