@@ -9,13 +9,22 @@ from typer import Argument, Option
 from visoc.base.errors import ArgumentError
 from visoc.base.limits import Size, check_size
 
-ModelName = Annotated[str, Argument(metavar="MODEL", help="An ONNX file, or a hub name such as timm/resnet18.a1_in1k.")]
+ModelName = Annotated[
+    str, Argument(metavar="MODEL", help="An ONNX file, a Caffe prototxt, or a hub name such as timm/resnet18.a1_in1k.")
+]
+WeightsFile = Annotated[
+    Path | None,
+    Option("--weights", metavar="FILE", help="A Caffe model's weights, if they are not beside its prototxt."),
+]
+RecipeFile = Annotated[
+    Path | None, Option("--recipe", metavar="FILE", help="A YAML recipe, or an AIPP, NNIE or Horizon file.")
+]
 PresetName = Annotated[
     str | None,
     Option(
         "--preset",
         metavar="NAME",
-        help="imagenet, yolov5, yolov8, yolox, yunet, ultraface or raw; if the file does not say.",
+        help="imagenet, yolov3, yolov5, yolov8, yolov10, yolox, ssd, yunet, ultraface or raw; if the file does not say.",
     ),
 ]
 SizeText = Annotated[str | None, Option("--size", metavar="WxH", help="The input size, for a model whose own is free.")]
