@@ -18,13 +18,20 @@ def dirty_guarded_arenas(monkeypatch):
     """Every arena starts full of noise, and ends at a page that faults."""
     fresh = Plan.workspace
 
-    def workspace(plan):
-        space, random = fresh(plan), np.random.default_rng(1)
+    def workspace(plan, threads, other):
+        space, random = fresh(plan, threads), np.random.default_rng(1)
         return Workspace(
             *(guarded(random.integers(0, 256, part.shape, np.uint8)) for part in (space.arena, space.scratch))
         )
 
     monkeypatch.setattr(Plan, "workspace", workspace)
+    monkeypatch.setattr(
+        Workspace,
+        "fits",
+        lambda space, plan, threads: (
+            space.arena.size == plan.buffers.arena_bytes and space.scratch.shape == (threads, plan.scratch_bytes)
+        ),
+    )
 
 
 def check_against_definition(data, x):

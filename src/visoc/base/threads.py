@@ -26,9 +26,14 @@ def cpu_quota(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/
     return cores
 
 
+def usable_cpus() -> list[int]:
+    """The numbers of the CPUs that this thread may run on."""
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
+
+
 def thread_budget(threads: int | None = None) -> int:
     """How many threads may be busy at once: `threads`, but never more than affinity and quota allow."""
     if threads is not None and (not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS):
         raise ArgumentError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(usable_cpus())
     return math.ceil(min(cores, cpu_quota(), threads or cores))

@@ -16,6 +16,7 @@ from visoc.compiler.samples import Calibration, CalibrationData, Store, split_he
 from visoc.compiler.scheme import Scheme
 from visoc.compiler.search import Search, Trial
 from visoc.compiler.tail import last_tensors
+from visoc.graph.custom import is_custom
 from visoc.graph.ir import OPSET, Graph, Node
 from visoc.graph.loading import picture_layout
 from visoc.runtime.model import Model
@@ -115,4 +116,6 @@ def compile_model(
         raise ArgumentError("a float model needs calibration data: a folder of pictures, a video or .npy tensors")
     else:
         graph = _quantise(graph, recipe, data, precision, ranges, thread_budget(threads))
+    if custom := dict.fromkeys(node.op for node in graph.nodes if is_custom(node)):
+        _log.warning("the model has custom layers (%s), so only visoc can run its file", ", ".join(custom))
     return Model(graph, recipe, threads=threads, made_from=files_among(source, labels, *(data.files if data else ())))

@@ -4,7 +4,6 @@ import math
 import struct
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from visoc.engine.steps import Work, pack_sections
 from visoc.engine.transfer import SLOT_BYTES, plan_border, plan_export, plan_import
 from visoc.graph.layers import Decode, Export, Import, Layer, Task, View, views_of
 from visoc.simd import Target, u8
-from visoc.simd.workers import Row, Run, StepTable
+from visoc.simd.workers import Row, StepTable
 
 _STEP_CYCLES = costs.CYCLES_PER_SECOND / 1000  # a stop is noticed within about a millisecond
 _SMALLEST_SHARE_CYCLES = 6000  # less is not worth moving to another core
@@ -48,12 +47,16 @@ class Stage:
     exports: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Workspace:
-    """The memory of one run at a time."""
+    """The memory of one run at a time. A run counts on nothing that was in it before."""
 
     arena: Array
-    scratch: Array
+    scratch: Array  # a line for each thread
+
+    def fits(self, plan: "Plan", threads: int) -> bool:
+        lines, length = self.scratch.shape
+        return bool(self.arena.size >= plan.buffers.arena_bytes and lines >= threads and length >= plan.scratch_bytes)
 
     def bind(self, slot: int, batch: Array, item: int) -> None:
         struct.pack_into("P", self.arena.data, slot * SLOT_BYTES, address(batch) + item * batch.strides[0])
@@ -94,16 +97,18 @@ class Plan:
         self._sizes: list[Work] = []
         self.scratch_bytes = CACHE_LINE
         self._blocks: list[Array] = []
+        self._tables: dict[int, StepTable] = {}
         self.stages = [self._add_stage(stage) for stage in staged]
         weights = self.weights = aligned_empty((sum(row.weight_bytes for row in self.info),), u8)
         for row in reversed(self.rows):  # each block is freed as it is moved
             block = self._blocks.pop()
             weights[row.weights_offset :][: len(block)] = block
 
-    @cached_property
-    def table(self) -> StepTable:
+    def table(self, threads: int) -> StepTable:
         """The rows, linked into this process. A plan for another CPU never has one."""
-        return StepTable(self.rows, self.weights, self.target)
+        if threads not in self._tables:
+            self._tables[threads] = StepTable(self.rows_for(threads), self.weights, self.target)
+        return self._tables[threads]
 
     def _add_stage(self, tasks: Sequence[Task]) -> Stage:
         first = layers_end = len(self.rows)
@@ -156,13 +161,12 @@ class Plan:
             return None
         return self.buffers[view.tensors[0]], float(view.gain[0])
 
-    def workspace(self) -> Workspace:
-        return Workspace(
-            aligned_empty((self.buffers.arena_bytes,), u8), aligned_empty((self.threads, self.scratch_bytes), u8)
-        )
-
-    def run(self, workspace: Workspace, rows: range) -> None:
-        Run(self.table, rows, workspace.arena, workspace.scratch).proceed()
+    def workspace(self, threads: int, other: Workspace | None = None) -> Workspace:
+        """New memory for a run, which also has room for whatever fits `other`."""
+        size, shape = self.buffers.arena_bytes, (threads, self.scratch_bytes)
+        if other:
+            size, shape = max(size, other.arena.size), tuple(np.maximum(shape, other.scratch.shape).tolist())
+        return Workspace(aligned_empty((size,), u8), aligned_empty(shape, u8))
 
 
 def _describe(task: Task, work: Work, weight_bytes: int, works: int) -> RowInfo:

@@ -10,10 +10,11 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from visoc.base.arrays import Array
+from visoc.base.arrays import Array, DType
 
 OPSET = 21  # the first with 16-bit quantisation
 _IR_VERSION = 10
+CUSTOM_DOMAIN = "ai.visoc"  # of layers that have no standard operator
 SILU = "Silu"  # exists in memory only: files hold Sigmoid and Mul
 
 
@@ -115,7 +116,8 @@ class Graph:
 
         nodes = [proto for node in self.nodes for proto in node.to_onnx()]
         graph = helper.make_graph(nodes, "main", declared(self.inputs), declared(self.outputs))
-        opsets = [helper.make_opsetid(domain, version) for domain, version in self.opsets.items()]
+        versions = {node.domain: 1 for node in self.nodes if node.domain == CUSTOM_DOMAIN} | self.opsets
+        opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
         ir_version = max(_IR_VERSION, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
         model = helper.make_model(graph, opset_imports=opsets, ir_version=ir_version, producer_name="visoc")
         model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in self.constants.items())
@@ -136,6 +138,12 @@ class Graph:
         dimensions = self.dimensions(name) or ()
         known = tuple(length for length in dimensions if length is not None)
         return known if len(known) == len(dimensions) else ()
+
+    def dtype(self, name: str) -> DType | None:
+        if name in self.constants:
+            return self.constants[name].dtype
+        element = self.types[name].tensor_type.elem_type if name in self.types else 0
+        return helper.tensor_dtype_to_np_dtype(element) if element else None
 
     def is_float(self, name: str) -> bool:
         return name in self.types and self.types[name].tensor_type.elem_type == onnx.TensorProto.FLOAT

@@ -1,8 +1,10 @@
-"""Cuts a graph into segments that take turns: the engine's, and those of ONNX Runtime."""
+"""Cuts a graph into segments that take turns: the engine's, those of ONNX Runtime, and custom layers."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
+from visoc.graph.custom import is_custom
 from visoc.graph.decoding import match_decoding
 from visoc.graph.ir import Graph, Node
 from visoc.graph.layers import Export, Import, Layer, Task, Tensor, views_of
@@ -68,6 +70,24 @@ def _stages(items: list[Task | Node]) -> list[list[Task | Node]]:
     return [stages[stage] for stage in sorted(stages)]
 
 
+def _part(graph: Graph, nodes: list[Node], later: Collection[str]) -> Graph:
+    """`nodes` as a graph, whose outputs are those of their tensors that are needed `later`."""
+    made = [name for node in nodes for name in node.outputs]
+    outside = {*made, *graph.constants}
+    inputs = list(dict.fromkeys(name for node in nodes for name in node.reads() if name not in outside))
+    return graph.cut(inputs, [name for name in made if name in later])
+
+
+def split_at_custom_layers(graph: Graph) -> list[Graph]:
+    """Parts in running order: each custom layer alone, and the nodes between them."""
+    groups = [list(nodes) for _, nodes in groupby(graph.nodes, lambda node: is_custom(node) and node)]
+    parts, later = [], set(graph.outputs)
+    for nodes in reversed(groups):
+        parts.append(_part(graph, nodes, later))
+        later.update(parts[-1].inputs)
+    return [part for part in reversed(parts) if part.nodes]
+
+
 def split_graph(graph: Graph, cuts: Collection[str] = ()) -> list[Segment]:
     """Segments in running order. With `cuts`, all that is not needed to make those tensors is one last segment."""
     body = graph.cut(graph.inputs, cuts) if cuts else graph
@@ -78,14 +98,14 @@ def split_graph(graph: Graph, cuts: Collection[str] = ()) -> list[Segment]:
     later = {*graph.outputs, *cuts}
     for group in reversed([*_stages([item for item in items if item not in tail]), tail]):
         if nodes := [item for item in group if isinstance(item, Node)]:
-            made = [name for node in nodes for name in node.outputs]
-            outside = {*made, *graph.constants}
-            inputs = list(dict.fromkeys(name for node in nodes for name in node.reads() if name not in outside))
-            part = graph.cut(inputs, [name for name in made if name in later])
+            part = _part(graph, nodes, later)
             exported = {item.name: item.input for item in items if isinstance(item, Export)}
             decodes = None if segments else match_decoding(part, exported)
-            segments.append(EngineSegment(list(decodes)) if decodes else FloatSegment(part))
-            later.update(inputs)
+            if decodes:
+                segments.append(EngineSegment(list(decodes)))
+            else:
+                segments += map(FloatSegment, reversed(split_at_custom_layers(part)))
+            later.update(part.inputs)
         elif group:
             tasks = [item for kind in (Import, Layer, Export) for item in group if isinstance(item, kind)]
             segments.append(EngineSegment([task for task in tasks if not isinstance(task, Node)]))

@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from visoc.base.arrays import Array
 from visoc.base.errors import ModelError
+from visoc.graph.custom import CustomLayer, check_registered, is_custom
 from visoc.graph.ir import SILU, Graph, Node
 
 # Quantised weights stay integers, and random numbers are not constants.
@@ -20,6 +21,8 @@ _LARGEST_SHAPE_DATA = 64  # constants that shape inference may need to read are 
 def _infer(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
     if node.kind == SILU:
         return {node.output: graph.types[node.inputs[0]]} if node.inputs[0] in graph.types else {}
+    if is_custom(node):
+        return CustomLayer(graph, node).output_types()
     types, data = {"": onnx.TypeProto()}, {}
     for name in node.reads():
         if name in graph.constants:
@@ -51,6 +54,7 @@ def _fold(graph: Graph, node: Node) -> list[Array] | None:
     reads = list(node.reads())
     if (
         node.domain
+        or is_custom(node)
         or node.op.startswith(_NEVER_FOLDED)
         or node.subgraphs()
         or not all(map(graph.constants.__contains__, reads))
@@ -78,6 +82,7 @@ def _changes_nothing(graph: Graph, node: Node) -> bool:
 
 def infer_and_fold(graph: Graph) -> Graph:
     """Fill `types`, fold constants, and drop the nodes that do nothing or that no output needs."""
+    check_registered(graph.nodes)
     known = {*graph.inputs, *graph.constants}
     pinned = {*graph.outputs, *(name for node in graph.nodes if node.subgraphs() for name in node.reads())}
     aliases: dict[str, str] = {}

@@ -1,7 +1,8 @@
 """A loaded model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,18 +12,22 @@ from visoc.base.arrays import Array, DType, address
 from visoc.base.errors import ArgumentError, ModelError
 from visoc.base.files import PathLike, check_outputs, write_bytes
 from visoc.base.threads import thread_budget
+from visoc.engine.plan import Workspace
 from visoc.graph.ir import Graph
 from visoc.heads.decoder import Decoder
 from visoc.heads.kernels import Classify, Detect
 from visoc.heads.maps import BINDING, MapLayout
 from visoc.heads.result import Result
 from visoc.image.frame import Frame, check_frame
-from visoc.image.preprocess import Destination
+from visoc.image.preprocess import Destination, Preprocess
 from visoc.image.tensor_kernel import Quantisation
 from visoc.runtime.network import Network
 from visoc.runtime.recipe import Recipe
 from visoc.simd import Target
 from visoc.tensor.blocked import BLOCK
+
+Region = Sequence[float]
+Regions = Iterable[Region] | Array
 
 
 @dataclass(frozen=True)
@@ -115,27 +120,46 @@ class Model:
         items = [self.forward(*(array[k : k + 1] for array in arrays)) for k in range(len(arrays[0]))]
         return [np.concatenate([np.atleast_1d(part) for part in parts]) for parts in zip(*items, strict=True)]
 
-    def predict(self, frame: Frame, threshold: float = 0.25, *, roi: Sequence[float] | None = None) -> Result:
-        """What the model finds in a frame, or in its region `roi`. `threshold` is a detection's least score."""
+    @overload
+    def predict(self, frame: Frame, threshold: float = ..., *, roi: Region | None = ...) -> Result: ...
+
+    @overload
+    def predict(self, frame: Frame, threshold: float = ..., *, rois: Regions) -> list[Result]: ...
+
+    def predict(
+        self, frame: Frame, threshold: float = 0.25, *, roi: Region | None = None, rois: Regions | None = None
+    ) -> Result | list[Result]:
+        """What the model finds in a frame or in its region `roi`; or a list of what it finds in each of `rois`.
+
+        `threshold` is a detection's least score. Results are in pixels of the frame.
+        """
         check_frame(frame)
         if not self.preprocess:
             raise ModelError("the model has no recipe for pictures; name a preset when you load or compile it")
+        if rois is not None and (roi is not None or not isinstance(rois, Iterable)):
+            raise ArgumentError("give either roi, one region, or rois, a list of them")
         with self.network.workspaces() as spaces:
-            if self.direct_input:
-                destination, offset = self.direct_input
-                feeds, placement = {}, self.preprocess.write(frame, roi, destination, address(spaces[0].arena) + offset)
-            else:
-                tensor, placement = self.preprocess(frame, roi=roi)
-                batch = self.graph.shape(self.inputs[0].name)[0]
-                feeds = {
-                    self.inputs[0].name: _as_array(tensor if batch == 1 else tensor.repeat(batch, 0), self.inputs[0])
-                }
-            tensors = self.network.run_in(spaces, feeds, self.schedule)
-            if not self.decoder:
-                return Result("outputs", outputs=[tensors[port.name] for port in self.outputs])
-            if self.direct_head:
-                kernel, bindings = self.direct_head
-                return self.decoder.decode(kernel, address(spaces[0].arena), bindings, threshold, placement)
+            if rois is None:
+                return self._predict(spaces, self.preprocess, frame, threshold, roi)
+            regions = rois.tolist() if isinstance(rois, np.ndarray) else rois
+            return [self._predict(spaces, self.preprocess, frame, threshold, region) for region in regions]
+
+    def _predict(
+        self, spaces: list[Workspace], preprocess: Preprocess, frame: Frame, threshold: float, roi: Region | None
+    ) -> Result:
+        if self.direct_input:
+            destination, offset = self.direct_input
+            feeds, placement = {}, preprocess.write(frame, roi, destination, address(spaces[0].arena) + offset)
+        else:
+            tensor, placement = preprocess(frame, roi=roi)
+            batch = self.graph.shape(self.inputs[0].name)[0]
+            feeds = {self.inputs[0].name: _as_array(tensor if batch == 1 else tensor.repeat(batch, 0), self.inputs[0])}
+        tensors = self.network.run_in(spaces, feeds, self.schedule)
+        if not self.decoder:
+            return Result("outputs", outputs=[tensors[port.name] for port in self.outputs])
+        if self.direct_head:
+            kernel, bindings = self.direct_head
+            return self.decoder.decode(kernel, address(spaces[0].arena), bindings, threshold, placement)
         return self.decoder.decode_floats(tensors, threshold, placement)
 
     def save(self, path: PathLike) -> None:

@@ -1,5 +1,6 @@
-"""A graph that runs: the engine's segments and ONNX Runtime's, in turn."""
+"""A graph that runs: the engine's segments, ONNX Runtime's and custom layers, in turn."""
 
+import weakref
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,8 +12,12 @@ from visoc.engine.plan import Plan, Stage, Workspace
 from visoc.graph.ir import Graph
 from visoc.graph.passes import fuse_activations
 from visoc.graph.segments import EngineSegment, split_graph
+from visoc.runtime import arenas
+from visoc.runtime.cores import checkpoint
 from visoc.runtime.session import Session
+from visoc.runtime.tasks import this_thread
 from visoc.simd import Target, f32, host_target
+from visoc.simd.workers import Run
 
 
 class Network:
@@ -37,16 +42,17 @@ class Network:
         self._shapes = {name: graph.shape(name) for part in self.segments for name in _made(part)}
         self._batch = graph.shape(graph.inputs[0])[0] if self.plan else 0
         self._schedules: dict[object, list[Stage | Session]] = {}
-        self._idle: list[list[Workspace]] = []
+        self._threads = threads
+        weakref.finalize(self, arenas.free_idle)
         if target is None:  # else it may be planned for another CPU, and never run here
             self._prepare()
 
     def _prepare(self) -> None:
         """Build kernels and sessions now, so that a model which cannot run fails to load."""
         if self.plan:
-            _ = self.plan.table
+            self.plan.table(self._threads)
         for segment in self.segments[: self.body_length if self.plan else None]:
-            if isinstance(segment, Session) and set(segment.graph.inputs) <= segment.graph.types.keys():
+            if isinstance(segment, Session):
                 segment.open()
 
     def takes_prefilled(self, name: str) -> bool:
@@ -62,12 +68,16 @@ class Network:
     @contextmanager
     def workspaces(self) -> Iterator[list[Workspace]]:
         """Memory for one run: an arena for each item of the batch."""
+        spaces = [arenas.borrow(self.plan, self.threads) for _ in range(self._batch)] if self.plan else []
         try:
-            spaces = self._idle.pop()
-        except IndexError:
-            spaces = [self.plan.workspace() for _ in range(self._batch)] if self.plan else []
-        yield spaces
-        self._idle.append(spaces)
+            yield spaces
+        finally:
+            arenas.give_back(spaces)
+
+    @property
+    def threads(self) -> int:
+        """How many share a run that this thread starts: on a device, the cores of its task."""
+        return this_thread.core.threads if this_thread.core else self._threads
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         with self.workspaces() as spaces:
@@ -98,6 +108,7 @@ class Network:
         tensors = {**self._constants, **feeds}
         for segment in schedule:
             if isinstance(segment, Session):
+                checkpoint()
                 tensors |= segment.run(tensors)
                 continue
             assert self.plan
@@ -107,8 +118,17 @@ class Network:
             for item, space in enumerate(spaces):
                 for name, array in bound.items():
                     space.bind(self.plan.slots[name], array, item)
-                self.plan.run(space, segment.rows)
+                self.run_rows(space, segment.rows)
         return tensors
+
+    def run_rows(self, space: Workspace, rows: range) -> None:
+        assert self.plan
+        threads = self.threads
+        run = Run(self.plan.table(threads), rows, space.arena, space.scratch[:threads])
+        if core := this_thread.core:
+            core.finish(run)
+        else:
+            run.proceed()
 
 
 def _made(segment: Stage | Session) -> list[str]:

@@ -73,6 +73,7 @@ class StepTable:
         *kernels, driver = link_all([*(row.kernel for row in rows), Driver()], target)
         self.weights, self.driver, self.table = weights, driver.call, table_of(rows)
         self.table[:-1, Column.FUNCTION] = [kernel.address for kernel in kernels]
+        self.weights_address = address(weights)
         self.steps = int(self.table[-1, Column.FIRST_STEP])
 
 
@@ -84,30 +85,48 @@ class Run:
         self._state = np.zeros(State.CLAIMS + table.steps, np.int32)
         self._state[State.DONE] = table.table[rows.start, Column.FIRST_STEP]
         self._table, self._rows, self._arena, self._scratch = table, rows, arena, scratch
+        self.threads = len(scratch)
+        self._seats = [threading.Lock() for _ in range(self.threads)]  # each guards a line of the scratch
 
-    def _drive(self, thread: int) -> bool:
+    def drive(self, thread: int) -> bool:
+        """Take part as one of the threads. False if the run was stopped before its end."""
         table, scratch = self._table, self._scratch
-        return bool(
-            table.driver(
-                address(table.table),
-                self._rows.start,
-                self._rows.stop,
-                address(self._state),
-                address(self._arena),
-                address(table.weights),
-                address(scratch) + thread * scratch.strides[0],
-                thread,
-                len(scratch),
+        with self._seats[thread]:
+            return bool(
+                table.driver(
+                    address(table.table),
+                    self._rows.start,
+                    self._rows.stop,
+                    address(self._state),
+                    address(self._arena),
+                    table.weights_address,
+                    address(scratch) + thread * scratch.strides[0],
+                    thread,
+                    self.threads,
+                )
             )
-        )
 
     def proceed(self) -> bool:
         """Run or resume on the calling thread and its helpers. False if it was stopped before the end."""
-        self._state[State.STOP] = 0
-        if len(self._scratch) > 1:
-            _pool.start([partial(self._drive, thread) for thread in range(1, len(self._scratch))])
-        return self._drive(0)
+        self.resume()
+        try:
+            if self.threads > 1:
+                _pool.start([partial(self.drive, thread) for thread in range(1, self.threads)])
+            return self.drive(0)
+        except BaseException:  # Ctrl-C: no helper may go on in memory that the caller is about to give up
+            self.halt()
+            raise
 
     def stop(self) -> None:
         """From any thread: start no further step."""
         self._state[State.STOP] = 1
+
+    def halt(self) -> None:
+        """Stop, and wait until every helper has ended its step."""
+        self.stop()
+        for seat in self._seats[1:]:
+            with seat:
+                pass
+
+    def resume(self) -> None:
+        self._state[State.STOP] = 0

@@ -117,11 +117,11 @@ def profile(model: Model, rounds: int = 20) -> Profile:
         jobs: list[Callable[[], object]] = []
         for segment in schedule:
             if isinstance(segment, Stage) and plan:
-                jobs += [partial(plan.run, spaces[0], range(row, row + 1)) for row in segment.rows]
+                jobs += [partial(network.run_rows, spaces[0], range(row, row + 1)) for row in segment.rows]
             elif not isinstance(segment, Stage):
                 jobs.append(partial(segment.run, tensors))
         best = np.min([[_seconds(job) for job in jobs] for _ in range(rounds)], 0)
-        overhead = min(_seconds(partial(plan.run, spaces[0], range(0))) for _ in range(rounds)) if plan else 0
+        overhead = min(_seconds(partial(network.run_rows, spaces[0], range(0))) for _ in range(rounds)) if plan else 0
 
     limits = {bits: core_limit(plan.target, bits) * model.threads if plan else math.inf for bits in (8, 16)}
     layers, times = [], iter(best.tolist())
