@@ -1,1 +1,1 @@
-"""Tensor layouts."""
+"""Quantising, softmax, padded layouts and lidar pillars."""
