@@ -43,7 +43,7 @@ def row(name, x, out, ours, numpy, runtime):
 def quantising(shape, axis=None, order=None):
     x = RANDOM.standard_normal(shape, F)
     count = () if axis is None else shape[axis]
-    scale, zero = F(RANDOM.uniform(0.01, 0.02, count)), np.full(count, 3, np.int8)
+    scale, zero = F(RANDOM.uniform(0.01, 0.02, count)), np.full(count, 3, np.int8)[()]
     spread = [-1 if each == axis else 1 for each in range(len(shape))]
     steps, zeros = scale.reshape(spread), F(zero).reshape(spread)
     layout, turn = (Layout(shape, order), (0, 2, 3, 1)) if order else (None, range(len(shape)))

@@ -32,6 +32,7 @@ from visoc.simd import (
 LIMITS = {dtype: (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)) for dtype in (i8, u8, i16, u16, i32)}
 _SMALLEST, _LARGEST = float(np.finfo(f32).tiny), float(np.finfo(f32).max)
 _MAX_SHIFT = 126
+_REALS, _WHOLES = (float, np.floating), (int, np.integer)
 _ONE_SCALE, _ONE_ZERO = struct.Struct("f"), struct.Struct("i")
 _ROUNDING_OFFSET = 1.5 * 2**52  # leaves a float64 no fractional bits
 # A product with the reciprocal is within 3 * 2**-24 of the quotient, relatively, and bytes saturate past 2**8.
@@ -99,9 +100,10 @@ def check_scales(
     low, high = LIMITS[dtype]
     if axis is not None:
         axis = check_axis(axis, len(shape))
-    plain = isinstance(scale, float) and isinstance(zero_point, int)
-    if plain and _SMALLEST <= scale <= _LARGEST and low <= zero_point <= high:  # type: ignore[operator]
-        return Scales(_ONE_SCALE.pack(scale), _ONE_ZERO.pack(zero_point))
+    if isinstance(scale, _REALS) and isinstance(zero_point, _WHOLES):
+        step, zero = float(scale), int(zero_point)
+        if _SMALLEST <= step <= _LARGEST and low <= zero <= high:
+            return Scales(_ONE_SCALE.pack(step), _ONE_ZERO.pack(zero))
 
     steps, zeros = numbers(scale, "scale"), numbers(zero_point, "zero_point")
     # For the few values that tensors have, Python compares faster than NumPy.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from visoc.base.arrays import DType
+from visoc.base.arrays import CACHE_LINE, DType
 from visoc.simd import (
     Index,
     Pointer,
@@ -27,6 +27,7 @@ from visoc.tensor.scales import load_scales, to_bytes, to_integers, to_reals
 
 Number = TypeVar("Number", int, Vec)
 APART = 0  # as a pitch: too far for one vector to span several pixels
+_AHEAD = 2048  # elements
 
 
 class Dimension(NamedTuple, Generic[Number]):
@@ -78,6 +79,7 @@ class Tiles:
     pixels: int
     channels: int
     scale_per_pixel: bool
+    prefetch: bool
 
     def emit(
         self, job: Pointer, source: Pointer, destination: Pointer, scales: Pointer, zeros: Pointer, padding: Pointer
@@ -106,6 +108,8 @@ class Tiles:
                     reciprocal = 1.0 / shared[0][0] if self._multiplies else None
                     for pixel in overlapping(start, stop, pixels.length, self.pixels):
                         origin = source.view(self.source) + (read + pixel * (self.source_pitch or pixels.source))
+                        for line in range(0, self.pixels if self.prefetch else 0, CACHE_LINE // self.source.itemsize):
+                            origin.prefetch(_AHEAD + line)
                         rows = self._read(origin, pixels.source, channels.source)
                         if self.scale_per_pixel:
                             shared = [load_scales(scales, zeros, each + pixel, self.pixels) for each in firsts]

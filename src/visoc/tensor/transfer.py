@@ -11,6 +11,7 @@ from visoc.tensor.tiles import APART, Dimension, Tiles
 
 _MAX_PITCH = 4  # RGBA; past it, transposing takes fewer shuffles than interleaving
 _BAND = 512  # pixels whose every channel is finished together, so that their cache lines are visited once
+_CACHED_BYTES = 16 << 20  # prefetching gains a fifth on larger sources, and loses as much on smaller ones
 _NONE = Dimension(1, 1, 1, 0)
 
 
@@ -66,7 +67,8 @@ def plan_transfer(
     alone = fill_gaps and all(axis.destination > pixels.destination for axis in others)
     close[1] &= alone or height == pixels.destination
     pitches = [pitch if pitch == 1 or near else APART for (pitch, _), near in zip(sides, close, strict=True)]
-    kernel = Tiles(source, destination, pitches[0], pitches[1], width, height, bool(pixels.scale))
+    prefetch = rows and math.prod(axis.length for axis in axes) * source.itemsize > _CACHED_BYTES
+    kernel = Tiles(source, destination, pitches[0], pitches[1], width, height, bool(pixels.scale), prefetch)
     steps = math.prod(axis.length for axis in outer)
     fields = [pixels.length if rows else _BAND, steps, len(outer)]
     fields += [field for axis in (pixels, channels, *outer) for field in axis]
