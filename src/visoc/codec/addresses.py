@@ -12,6 +12,16 @@ def is_address(source: PathLike) -> bool:
     return isinstance(source, str) and bool(_ADDRESS.fullmatch(source))
 
 
+def is_camera(source: PathLike) -> bool:
+    """A V4L2 device."""
+    return str(source).startswith(("/dev/video", "/dev/v4l/"))
+
+
+def is_live(source: PathLike) -> bool:
+    """Whether reading may have to wait. An address can still turn out to be a file; see the reader's `live`."""
+    return is_address(source) or is_camera(source)
+
+
 def display_name(source: PathLike) -> str:
     """A source as it may be shown or logged: without user and password, wherever the address has them."""
     if not (isinstance(source, str) and (parts := _ADDRESS.fullmatch(source))):

@@ -70,6 +70,14 @@ def read_image(source: PathLike | bytes | IO[bytes]) -> Frame:
     return _decode(source, "the picture")
 
 
+def encode_image(frame: Frame, format: str = "jpeg", *, quality: int = _QUALITY) -> bytes:
+    """The bytes of a picture file."""
+    check_frame(frame)
+    image = Image.fromarray(frame.to_array("gray" if frame.format == "gray" else "rgb24"))
+    image.save(file := io.BytesIO(), format.upper(), quality=quality)
+    return file.getvalue()
+
+
 def write_image(path: PathLike, frame: Frame) -> None:
     """Write a picture in the format that the name's suffix gives."""
     check_frame(frame)

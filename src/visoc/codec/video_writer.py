@@ -1,111 +1,109 @@
-"""Video out, through PyAV."""
+"""Video out: to a file or to a stream address."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import av
-from av.video.reformatter import VideoReformatter
 
-from visoc.base.errors import ArgumentError, MediaError, check_choice
-from visoc.base.files import PathLike, atomic_path
-from visoc.base.threads import thread_budget
-from visoc.codec.av_frames import MATRIX_NUMBERS, color_range, to_av
-from visoc.image.color import default_color
+from visoc.base.errors import ArgumentError, MediaError
+from visoc.base.files import PathLike, atomic_path, file_errors
+from visoc.codec.addresses import display_name, is_address
+from visoc.codec.demuxer import DEFAULT_TIMEOUT
+from visoc.codec.encoder import CODECS, TICKS_PER_SECOND, Encoder, Encoding, ffmpeg_errors
 from visoc.image.frame import Frame, check_frame
 
-CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".ts": "mpegts"}
-_ENCODERS = {
-    "h264": ("libx264", {"preset": "superfast", "crf": "23"}),
-    "h265": ("libx265", {"preset": "ultrafast", "crf": "26"}),
-}
-_TICKS_PER_SECOND = 90_000
-_BT709 = 1
-_NARROWEST_FOR_CUTREE = 64  # on narrower frames, this part of x265 writes past its buffers
+CONTAINERS = {
+    ".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".ts": "mpegts", ".flv": "flv",
+    ".h264": "h264", ".264": "h264", ".h265": "hevc", ".265": "hevc", ".hevc": "hevc",
+}  # fmt: skip
+_OWN_CODECS = {"h264": "h264", "hevc": "h265"}
+_PROTOCOLS = {
+    "rtsp": "rtsp", "rtsps": "rtsp", "rtmp": "flv", "rtmps": "flv", "srt": "mpegts", "udp": "mpegts", "tcp": "mpegts",
+}  # fmt: skip
+_MP4_WHOLE = {"movflags": "+faststart"}  # plays while it downloads
+# Written in fragments that play as they stand, and made an ordinary file on closing.
+_MP4_GROWING = {"movflags": "+hybrid_fragmented+delay_moov", "frag_duration": "1000000"}
+_GROWING = {"flush_packets": "1", "cluster_time_limit": "1000"}
+
+
+class Output(Protocol):
+    def write(self, frame: Frame, keyframe: bool) -> None: ...
+
+    def finish(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class _Muxer:
+    def __init__(self, name: str, location: str, format: str, options: dict[str, str], encoding: Encoding) -> None:
+        self._action, self._encoding = f"write {name}", encoding
+        self._encoder: Encoder | None = None
+        with ffmpeg_errors(self._action):
+            self._container = av.open(location, "w", format, container_options=options)
+
+    def _start(self, first: Frame) -> Encoder:
+        stream = self._container.add_stream(
+            CODECS[self._encoding.codec].encoder, Fraction(self._encoding.rate).limit_denominator(1001)
+        )
+        assert isinstance(stream, av.VideoStream)
+        stream.time_base = Fraction(1, TICKS_PER_SECOND)
+        if self._encoding.codec == "h265" and self._container.format.name in ("mp4", "mov"):
+            stream.codec_context.codec_tag = "hvc1"  # Apple's players take no other
+        return Encoder(self._encoding, stream.codec_context, first, bare=self._container.format.name in _OWN_CODECS)
+
+    def write(self, frame: Frame, keyframe: bool) -> None:
+        with ffmpeg_errors(self._action):
+            self._encoder = self._encoder or self._start(frame)
+            self._container.mux(self._encoder.encode(frame, keyframe))
+
+    def finish(self) -> None:
+        with ffmpeg_errors(self._action):
+            self._container.mux(self._encoder.encode(None) if self._encoder else [])
+
+    def close(self) -> None:
+        with ffmpeg_errors(self._action):
+            self._container.close()
 
 
 class VideoWriter:
-    """Writes 8-bit 4:2:0, which browsers play. The file appears, whole, when the writer is closed without an error.
+    """The first frame sets the size and the colour tags; later frames are scaled to match. Frames keep their times."""
 
-    The first frame sets the size, rounded up to even, and the colour tags; later frames are scaled to match.
-    Frames keep their times. One without a time, or out of order, follows the last by `1 / rate`.
-    """
+    def __init__(self, name: str, output: Output, keeps_unfinished: bool, stack: ExitStack) -> None:
+        self._name, self._output, self._keeps_unfinished = name, output, keeps_unfinished
+        self._count, self._closed, self._broken = 0, False, False
+        stack.push(self._finish)
+        self._stack = stack.pop_all()
 
-    def __init__(self, path: PathLike, codec: str, rate: float, threads: int | None) -> None:
-        check_choice("codec", codec, _ENCODERS)
-        format = CONTAINERS.get(Path(path).suffix.lower())
-        if not format:
-            raise ArgumentError(f"cannot tell a video container from the name {path}; use {', '.join(CONTAINERS)}")
-        if not 0.001 <= rate <= 1000:
-            raise ArgumentError(f"rate must be from 0.001 to 1000 frames a second, not {rate}")
-        self._path, self._codec, self._rate, self._threads = path, codec, rate, thread_budget(threads)
-        self._stream: av.VideoStream | None = None
-        self._reformatter, self._closed = VideoReformatter(), False
-        with ExitStack() as stack:
-            temporary = stack.enter_context(atomic_path(path))
-            stack.enter_context(self._errors())
-            options = {"movflags": "+faststart"} if format in ("mp4", "mov") else {}  # plays while it downloads
-            self._container = stack.enter_context(av.open(f"file:{temporary}", "w", format, container_options=options))
-            stack.push(self._finish)
-            self._stack = stack.pop_all()
-
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except av.FFmpegError as error:
-            raise MediaError(f"cannot write {self._path}: {error.strerror}") from error
-
-    def _start(self, frame: Frame) -> av.VideoStream:
-        encoder, options = _ENCODERS[self._codec]
-        if self._codec == "h265":
-            looks_ahead = int(frame.size[0] >= _NARROWEST_FOR_CUTREE)
-            options = {**options, "x265-params": f"log-level=none:pools={self._threads}:cutree={looks_ahead}"}
-        stream = self._container.add_stream(encoder, Fraction(self._rate).limit_denominator(1001), options)
-        assert isinstance(stream, av.VideoStream)
-        self._color, context = frame.color or default_color(frame.size[1]), stream.codec_context
-        context.width, context.height = (length + length % 2 for length in frame.size)
-        context.pix_fmt, context.thread_count, context.thread_type = "yuv420p", self._threads, "FRAME"
-        stream.time_base = context.time_base = Fraction(1, _TICKS_PER_SECOND)
-        context.colorspace = context.color_primaries = MATRIX_NUMBERS[self._color.split("-")[0]]
-        context.color_range, context.color_trc = color_range(self._color), _BT709
-        if self._codec == "h265" and "mp4" in self._container.format.name:
-            context.codec_tag = "hvc1"  # Apple's players take no other
-        self._step = round(_TICKS_PER_SECOND / self._rate)
-        self._shift, self._last = -round((frame.time or 0) * _TICKS_PER_SECOND), -self._step
-        return stream
-
-    def write(self, frame: Frame) -> None:
+    def write(self, frame: Frame, *, keyframe: bool = False) -> None:
+        """`keyframe` forces this frame to be one."""
         check_frame(frame)
         if self._closed:
-            raise ArgumentError(f"{self._path} is already closed")
-        with self._errors():
-            stream = self._stream = self._stream or self._start(frame)
-            picture = to_av(
-                frame, (stream.codec_context.width, stream.codec_context.height), self._color, self._reformatter
-            )
-            ticks = None if frame.time is None else round(frame.time * _TICKS_PER_SECOND)
-            if ticks is None or ticks + self._shift <= self._last:
-                self._shift = self._last + self._step - (ticks or 0)
-            picture.pts = self._last = (ticks or 0) + self._shift
-            picture.time_base = Fraction(1, _TICKS_PER_SECOND)
-            self._mux(stream.encode(picture))
-
-    def _mux(self, packets: list[av.Packet[av.VideoStream]]) -> None:
-        for packet in packets:
-            packet.duration = self._step  # only the last one's is used, and without it players drop that frame
-        self._container.mux(packets)
+            raise ArgumentError(f"{self._name} is already closed")
+        if self._broken:
+            raise MediaError(f"cannot write {self._name}: an earlier write failed")
+        try:
+            self._output.write(frame, keyframe)
+        except MediaError:
+            self._broken = True
+            raise
+        self._count += 1
 
     def _finish(self, failure: type[BaseException] | None, *_: object) -> None:
         self._closed = True
-        if not failure:
-            if not self._stream:
-                raise MediaError(f"cannot write {self._path}: it was given no frames")
-            self._mux(self._stream.encode(None))
+        # What goes wrong in tidying up must not hide the first error.
+        with suppress(*[MediaError, OSError] * bool(failure or self._broken)), ExitStack() as stack:
+            stack.callback(self._output.close)
+            if not self._broken and (self._keeps_unfinished or not failure):
+                self._output.finish()
+        if not failure and (not self._count or (self._broken and not self._keeps_unfinished)):
+            cause = "an earlier write failed" if self._broken else "it was given no frames"
+            raise MediaError(f"cannot write {self._name}: {cause}")
 
     def close(self) -> None:
         self._stack.close()
@@ -117,6 +115,70 @@ class VideoWriter:
         self._stack.__exit__(*exception)
 
 
-def write_video(path: PathLike, codec: str = "h264", *, rate: float = 25, threads: int | None = None) -> VideoWriter:
-    """A writer of "h264" or "h265" in the container that the name's suffix gives. Use it as a context manager."""
-    return VideoWriter(path, codec, rate, threads)
+@contextmanager
+def _growing_path(path: PathLike) -> Iterator[Path]:
+    """A path that stays however the block ends. A file that is already there is replaced only if it ends well."""
+    final = own = Path(os.path.realpath(path))
+    if final.exists() and not final.is_file():
+        with atomic_path(path) as device:
+            yield device
+        return
+    with file_errors(path, "write"):
+        for attempt in range(1, 1 << 30):
+            with suppress(FileExistsError):
+                own.touch(exist_ok=False)
+                break
+            own = final.with_suffix(f".partial{attempt if attempt > 1 else ''}{final.suffix}")
+    try:
+        yield own
+        with file_errors(path, "write"):
+            own.replace(final)
+    finally:
+        with suppress(OSError):
+            if not own.stat().st_size:
+                own.unlink()
+
+
+def _encoding(format: str, codec: str | None, settings: dict[str, Any]) -> Encoding:
+    own = _OWN_CODECS.get(format)
+    if own and codec not in (None, own):
+        raise ArgumentError(f"a raw {own} stream cannot hold {codec}")
+    return Encoding(codec or own or "h264", **settings)
+
+
+def _push(address: str, codec: str | None, timeout: float, settings: dict[str, Any]) -> Output:
+    name, format = display_name(address), _PROTOCOLS.get(address.partition(":")[0].lower())
+    if not format:
+        raise ArgumentError(f"cannot send video to {name}; the protocols are {', '.join(_PROTOCOLS)}")
+    microseconds = str(round(timeout * 1e6))
+    options = {"rtsp_transport": "tcp", "timeout": microseconds} if format == "rtsp" else {"rw_timeout": microseconds}
+    encoding = _encoding(format, codec, {"low_delay": True} | settings)
+    return _Muxer(name, address, format, options | {"flush_packets": "1"}, encoding)
+
+
+def write_video(
+    path: PathLike,
+    codec: str | None = None,
+    *,
+    recording: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    **settings: Any,
+) -> VideoWriter:
+    """A writer of "h264" or "h265", in the container that the name gives. Use it as a context manager.
+
+    `settings` are those of `Encoding`. A `recording` grows under its own name and plays however it ends; otherwise
+    the file appears whole or not at all. `timeout` bounds each wait for a stream address.
+    """
+    with ExitStack() as stack:
+        if is_address(path):
+            return VideoWriter(display_name(path), _push(str(path), codec, timeout, settings), True, stack)
+        format = CONTAINERS.get(Path(path).suffix.lower())
+        if not format:
+            raise ArgumentError(f"cannot tell a video container from the name {path}; use {', '.join(CONTAINERS)}")
+        encoding = _encoding(format, codec, settings)
+        place: AbstractContextManager[Path] = _growing_path(path) if recording else atomic_path(path)
+        options = dict(_GROWING) if recording else {}
+        if format in ("mp4", "mov"):
+            options |= _MP4_GROWING if recording else _MP4_WHOLE
+        output = _Muxer(str(path), f"file:{stack.enter_context(place)}", format, options, encoding)
+        return VideoWriter(str(path), output, recording, stack)

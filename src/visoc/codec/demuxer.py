@@ -1,0 +1,162 @@
+"""The coded packets of a file's or stream's video."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import av.format
+
+from visoc.base.errors import MediaError
+from visoc.base.files import PathLike, file_errors
+from visoc.base.limits import MAX_RATE, MAX_VIDEO_PIXELS
+from visoc.codec.addresses import display_name, is_camera, is_live
+from visoc.codec.interrupts import Interrupter
+
+DEFAULT_RATE = 25
+DEFAULT_TIMEOUT = 10
+_DURATION_SLACK = 0.25  # seconds by which an honest header may overstate
+_TEXT_AS_VIDEO = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would draw any text file as terminal art
+# Cameras write tags in any encoding. PyAV 18 must be told to bear that; later ones do, and lack the option.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+# UDP loses packets on a busy machine, and FFmpeg would study a stream for five seconds before its first frame.
+_LIVE_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "500000"}
+
+
+@dataclass(frozen=True)
+class Connection:
+    """All that it takes to open a source, or to open it again."""
+
+    source: PathLike
+    timeout: float = DEFAULT_TIMEOUT
+    options: Mapping[str, str] = field(default_factory=dict)
+    interrupter: Interrupter = field(default_factory=Interrupter)
+
+
+def check_readable(path: PathLike) -> None:
+    """The system's own reason is clearer than FFmpeg's."""
+    with file_errors(path, "read"):
+        if Path(path).is_file() and not Path(path).stat().st_size:
+            raise MediaError(f"cannot read {path}: it is empty")
+        if not Path(path).is_fifo():
+            Path(path).open("rb").close()
+
+
+class Demuxer:
+    """`timed` says that pictures carry their own times. After the last packet, `cut_short` says if more were due."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._remote = connection, is_live(connection.source)
+        self.name, self.container = display_name(connection.source), self._open()
+        stream, format = self.container.streams.best("video"), self.container.format
+        if not isinstance(stream, av.VideoStream) or format.name in _TEXT_AS_VIDEO or not stream.codec_context:
+            self.container.close()
+            known = stream is None or format.name in _TEXT_AS_VIDEO
+            raise MediaError(f"cannot read {self.name}: {'it holds no video' if known else 'its codec is unknown'}")
+        self.stream, self.tick = stream, Fraction(stream.time_base or 1)
+        self.codec: str = stream.codec_context.codec.canonical_name
+        self.duration = self.container.duration / av.time_base if self.container.duration else None
+        self.live = self._remote and not self.duration
+        flags = av.format.Flags(format.flags)
+        self.reorders = bool(stream.codec_context.has_b_frames)
+        # Raw streams have no times, and AVI gives them in coding order.
+        self.timed = av.format.Flags.no_timestamps not in flags and not (format.name == "avi" and self.reorders)
+        self.steady = self.timed and av.format.Flags.ts_discont not in flags  # its times never jump back
+        coded_rate = stream.codec_context.framerate if av.format.Flags.no_timestamps in flags else None
+        rates = (coded_rate, stream.guessed_rate, stream.average_rate, DEFAULT_RATE)
+        self.rate = float(next(rate for rate in rates if rate and 0 < rate <= MAX_RATE))
+        self.cut_short, self._jumped = False, False
+        self.shown = 0  # packets so far that no edit list hides
+
+    def _open(self) -> av.container.InputContainer:
+        source = self._connection.source
+        name, start = display_name(source), time.monotonic()
+        options = {"max_pixels": str(MAX_VIDEO_PIXELS), **(_LIVE_OPTIONS if self._remote else {})}
+        options |= self._connection.options
+        if is_camera(source) or not self._remote:
+            check_readable(source)
+        # The prefix keeps a name with a colon from being read as a protocol.
+        location, format = str(source) if self._remote else f"file:{os.fspath(source)}", "v4l2" * is_camera(source)
+
+        def connect() -> av.container.InputContainer:
+            timeout = self._connection.timeout if self._remote else None
+            opened = av.open(location, "r", format or None, options, timeout=timeout, **_ANY_TAGS)
+            assert isinstance(opened, av.container.InputContainer)
+            return opened
+
+        try:
+            return self._connection.interrupter.wait_for(connect) if self._remote else connect()
+        except (av.FFmpegError, ValueError) as error:
+            cause = getattr(error, "strerror", "bad address")
+        if not self._remote:
+            cause = "it is not a video, or it is cut short"
+        raise self._silence(name, start) or MediaError(f"cannot read {name}: {cause}")  # no chain: it has the address
+
+    def _silence(self, name: str, since: float) -> MediaError | None:
+        if self._connection.interrupter.interrupted:
+            return MediaError(f"reading {name} was interrupted")
+        if self._remote and time.monotonic() - since >= self._connection.timeout:
+            return MediaError(f"{name} sent nothing for {self._connection.timeout:g} s")
+        return None
+
+    def _arrivals(self) -> Iterator[av.Packet[Any]]:
+        """Packets from a network or a camera. Only video counts as a sign of life."""
+        packets, since = self.container.demux(), time.monotonic()
+        while True:
+            try:
+                packet = self._connection.interrupter.wait_for(lambda: next(packets, None))
+            except (av.FFmpegError, IndexError):
+                packet, self.cut_short = None, True
+            if silence := self._silence(self.name, since):
+                raise silence
+            if packet is None:
+                return
+            is_video = packet.stream_index == self.stream.index
+            yield packet
+            since = time.monotonic() if is_video else since
+
+    def packets(self) -> Iterator[av.Packet[Any]]:
+        """From here to the end, in coding order."""
+        own, count, broken = self.stream.index, 0, False
+        ends: dict[int, int] = {}
+        try:
+            for packet in self._arrivals() if self._remote else self.container.demux():
+                if not packet.size:
+                    continue
+                index, end = packet.stream_index, (packet.pts or packet.dts or 0) + (packet.duration or 0)
+                if end > ends.get(index, 0):
+                    ends[index] = end
+                if index == own:
+                    count, broken = count + 1, packet.is_corrupt
+                    self.shown += not packet.is_discard
+                    yield packet
+        except (av.FFmpegError, IndexError):  # PyAV's answer to a stream that appears midway
+            broken = True
+        seconds = (end * (self.container.streams[index].time_base or 0) for index, end in ends.items())
+        self.cut_short |= broken or self._ends_early(count, float(max(seconds, default=0)))
+
+    def _ends_early(self, packets: int, end: float) -> bool:
+        if self.duration is None:
+            return False
+        if self.stream.frames and not self._jumped:
+            # An edit list can hide frames that the header counts, so the time must be short too.
+            return packets < self.stream.frames and end < self.duration - 1.5 / self.rate
+        return end < self.duration - _DURATION_SLACK - 2 / self.rate
+
+    def jump(self, stamp: int) -> bool:
+        """Go to about the last key frame before `stamp`, if the container can."""
+        self._jumped = True
+        try:
+            self.container.seek(stamp, stream=self.stream)
+        except av.FFmpegError:
+            return False
+        return True
+
+    def close(self) -> None:
+        self.container.close()
