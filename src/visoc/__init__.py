@@ -22,9 +22,14 @@ if TYPE_CHECKING:
     from visoc.codec.video_writer import write_video
     from visoc.compiler.api import compile, load
     from visoc.heads.result import Result
+    from visoc.image.compose import mosaic, paste
+    from visoc.image.convert import convert
     from visoc.image.frame import Frame
+    from visoc.image.geometry import border, crop, fill, flip, mirror, rotate
+    from visoc.image.padding import Raw
     from visoc.image.placement import Placement
     from visoc.image.preprocess import Preprocess
+    from visoc.image.resize import resize, resize_regions, roi_resize
     from visoc.runtime.model import Model
 
 # Each name is imported on first use, so that `import visoc` loads no heavy library.
@@ -34,16 +39,22 @@ _HOMES = {
     "codec.video_writer": ("write_video",),
     "compiler.api": ("compile", "load"),
     "heads.result": ("Result",),
+    "image.compose": ("mosaic", "paste"),
+    "image.convert": ("convert",),
     "image.frame": ("Frame",),
+    "image.geometry": ("border", "crop", "fill", "flip", "mirror", "rotate"),
+    "image.padding": ("Raw",),
     "image.placement": ("Placement",),
     "image.preprocess": ("Preprocess",),
+    "image.resize": ("resize", "resize_regions", "roi_resize"),
     "runtime.model": ("Model",),
 }
 
 __all__ = [
     "ArgumentError", "CalibrationError", "Error", "ExportError", "FileError", "Frame", "HubError", "MediaError",
-    "MissingExtraError", "MissingFileError", "Model", "ModelError", "Placement", "Preprocess", "Result",
-    "compile", "load", "read_image", "read_video", "write_image", "write_video",
+    "MissingExtraError", "MissingFileError", "Model", "ModelError", "Placement", "Preprocess", "Raw", "Result",
+    "border", "compile", "convert", "crop", "fill", "flip", "load", "mirror", "mosaic", "paste", "read_image",
+    "read_video", "resize", "resize_regions", "roi_resize", "rotate", "write_image", "write_video",
 ]  # fmt: skip
 
 

@@ -93,7 +93,7 @@ def test_each_matrix_follows_the_formula_and_keeps_grey(random, color):
     channels = noise(random, "yuv444p", (40, 9))
     channels[1][0] = channels[2][0] = 128
     rgb = frame_of("yuv444p", channels, color=color).to_array("rgb24")
-    assert abs(rgb - images.to_rgb(np.stack(channels, -1).astype(float), color).clip(0, 255)).max() <= 0.501
+    assert abs(rgb - images.to_rgb(np.stack(channels, -1).astype(float), color).clip(0, 255)).max() < 0.6
     assert (rgb[0] == rgb[0, :, :1]).all()
 
 

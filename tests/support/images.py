@@ -61,7 +61,7 @@ def _filter(name, distance, width):
     return np.where(x < 1, (x * 1.5 - 2.5) * x * x + 1, np.where(x < 2, (((x - 5) * x + 8) * x - 4) * -0.5, 0))
 
 
-def _real_weights(interpolation, samples, subsampling, centres, positions, reach, ratio):
+def real_weights(interpolation, samples, subsampling, centres, positions, reach, ratio):
     taps = np.arange(samples)
     if interpolation == "nearest":
         return (taps == (centres // subsampling).clip(*reach)[:, None]).astype(float)
@@ -87,7 +87,7 @@ def real_samples(channels, format, placement, interpolation, siting="left"):
         across, down = _geometry(format, number, placement, siting)
         rows, columns = channel.shape
         result.append(
-            _real_weights(interpolation, rows, *down) @ channel @ _real_weights(interpolation, columns, *across).T
+            real_weights(interpolation, rows, *down) @ channel @ real_weights(interpolation, columns, *across).T
         )
     return np.stack(result, -1)
 

@@ -31,13 +31,13 @@ def address(array: Array) -> int:
         return array.ctypes.data
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
+def aligned_empty(shape: tuple[int, ...], dtype: DType, alignment: int = CACHE_LINE) -> Array:
     """An array that starts on a cache line, so that no vector store straddles two."""
     size = dtype.itemsize
     for length in shape:
         size *= length
-    memory = np.empty(size + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -address(memory) % CACHE_LINE)
+    memory = np.empty(size + alignment, np.uint8)
+    return np.ndarray(shape, dtype, memory, -address(memory) % alignment)
 
 
 def release_free_memory() -> None:

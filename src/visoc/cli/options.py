@@ -24,7 +24,7 @@ PresetName = Annotated[
     Option(
         "--preset",
         metavar="NAME",
-        help="imagenet, yolov3, yolov5, yolov8, yolov10, yolox, ssd, yunet, ultraface or raw; if the file does not say.",
+        help="imagenet, yolov3, yolov5, yolov8, yolox, ssd, yunet, ultraface or raw; if the file does not say.",
     ),
 ]
 SizeText = Annotated[str | None, Option("--size", metavar="WxH", help="The input size, for a model whose own is free.")]

@@ -6,7 +6,9 @@ order of their taps, so the vector width does not change them.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from visoc.image import fields
 from visoc.image.formats import Component
 from visoc.image.job import Axis, Job, Samples, Scratch
 from visoc.simd import (
@@ -24,7 +26,6 @@ from visoc.simd import (
     stack_array,
     target,
     transpose,
-    u8,
     when,
 )
 
@@ -91,19 +92,20 @@ def _transpose_squares(squares: Pointer, count: Vec) -> None:
 
 
 def _filter_down(job: Job, part: Component, taps: _Taps, top: Vec, start: Vec, length: Vec, band: Pointer) -> None:
-    """Fill `band` with bytes `start` to `start + length` of the rows from `top`: one vector of rows for each byte."""
+    """Fill `band` with `length` elements from `start` of the rows from `top`: one vector of rows for each element."""
     lanes = target().lanes
     chunk = _VECTORS * lanes
-    whole, last_bytes = length & -chunk, stack_array(u8, chunk)
-    last_bytes[0] = const(0, u8, chunk)
+    whole, last = length & -chunk, stack_array(part.dtype, chunk)
+    last[0] = const(0, part.dtype, chunk)
 
     def filter_chunk(row: Vec, x: Vec, cut_short: bool) -> None:
         def read(number: Vec) -> list[Vec]:
-            source = job.row(part.plane, number) + (start + x)
+            source = job.row(part.plane, number).view(part.dtype) + (start + x)
             if cut_short:
-                last_bytes.copy_from(source, length - whole)
-                source = last_bytes
-            return [source.load(k * lanes, lanes).to(i32).to(f32) for k in range(_VECTORS)]
+                last.copy_from(source, length - whole)
+                source = last
+            loaded = [source.load(k * lanes, lanes) for k in range(_VECTORS)]
+            return [(value if part.bits == 8 else fields.unpack(value, part)).to(i32).to(f32) for value in loaded]
 
         for k, total in enumerate(taps.weighted_sums(top + row, _VECTORS, read)):
             band[(x + row + k * lanes) * lanes] = total
@@ -121,7 +123,8 @@ def sample_averaged(job: Job, components: Sequence[Component], scratch: Scratch,
     lanes = target().lanes
     across = {k: _Taps(job.across, k, filter, scratch) for k in sorted({part.across for part in components})}
     down = {k: _Taps(job.down, k, filter, scratch) for k in sorted({part.down for part in components})}
-    planes = {part.plane: part for part in components}
+    item = components[0].dtype.itemsize
+    planes = dict.fromkeys(replace(part, offset=0) for part in components)  # channels that are filtered down as one
     widest = (job.across.stop - job.across.start + 2) * max(part.step for part in components)
     band = scratch.take(f32, (widest + _VECTORS * lanes) * lanes)
     columns = (job.across.count + (lanes - 1)) & -lanes
@@ -132,20 +135,21 @@ def sample_averaged(job: Job, components: Sequence[Component], scratch: Scratch,
 
     def filter_plane(top: Vec, plane: Component) -> None:
         taps = across[plane.across]
-        members = {k: part for k, part in enumerate(components) if part.plane == plane.plane}
+        members = {k: part for k, part in enumerate(components) if replace(part, offset=0) == plane}
         first = index(taps.firsts[0])
-        length = (index(taps.firsts[columns - 1]) + taps.count - first) * plane.step
-        _filter_down(job, plane, down[plane.down], top, first * plane.step, length, band)
+        length = (index(taps.firsts[columns - 1]) + taps.count - first) * (plane.step // item)
+        _filter_down(job, plane, down[plane.down], top, first * (plane.step // item), length, band)
 
         def read(sample: Vec) -> list[Vec]:
-            return [band.load(((sample - first) * part.step + part.offset) * lanes, lanes) for part in members.values()]
+            start = (sample - first) * (plane.step // item)
+            return [band.load((start + part.offset // item) * lanes, lanes) for part in members.values()]
 
         for x in loop(columns):
             for k, total in zip(members, taps.weighted_sums(x, len(members), read), strict=True):
                 sampled[(columns * k + x) * lanes] = total
 
     for top in loop(0, job.down.count, lanes):
-        for plane in planes.values():
+        for plane in planes:
             filter_plane(top, plane)
         _transpose_squares(sampled, columns // lanes * len(components))
         for row in loop((job.down.count - top).min(lanes)):

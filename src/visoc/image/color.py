@@ -47,3 +47,19 @@ def color_matrix(source: str, destination: str, color: str) -> Array:
 def convert_color(rgb: tuple[float, ...], model: str, color: str) -> Array:
     """One RGB colour as the components of `model`."""
     return np.asarray(color_matrix("rgb", model, color) @ (*rgb, 1))
+
+
+def code_matrix(model: str, depth: int, color: str) -> Array:
+    """Square, from a format's integers to levels of 0 to 255. Limited range shifts, where full range stretches."""
+    count = 1 if model == "gray" else 3
+    gain = 2.0 ** (8 - depth) if model == "yuv" and color.endswith("limited") else 255 / (2**depth - 1)
+    result = np.diag([*[gain] * count, 1])
+    if model == "yuv":
+        result[1:3, 3] = 128 - gain * 2 ** (depth - 1)
+    return result
+
+
+def encode_color(rgb: tuple[float, ...], model: str, depth: int, color: str) -> tuple[int, ...]:
+    """One RGB colour as a format's integers."""
+    codes = np.linalg.solve(code_matrix(model, depth, color), (*convert_color(rgb, model, color), 1))[:-1]
+    return tuple(round(code) for code in codes.clip(0, 2**depth - 1))

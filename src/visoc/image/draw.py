@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from visoc.base.arrays import Array, ceil_div
-from visoc.image.color import convert_color, default_color
 from visoc.image.frame import Frame
+from visoc.image.padding import color_codes
 
 Color = tuple[int, int, int]
 
@@ -21,11 +21,6 @@ def class_color(number: int) -> Color:
     """A bright colour that differs clearly from its neighbours'."""
     red, green, blue = colorsys.hsv_to_rgb((0.33 + number * _GOLDEN_RATIO) % 1, 0.7, 1)
     return round(red * 255), round(green * 255), round(blue * 255)
-
-
-@lru_cache(maxsize=256)
-def _levels(color: Color, model: str, tag: str) -> tuple[int, ...]:
-    return (*(round(level) for level in convert_color(color, model, tag).clip(0, 255)), 255)
 
 
 @lru_cache(maxsize=16)
@@ -53,17 +48,14 @@ class Canvas:
 
     def _paint(self, x1: int, y1: int, x2: int, y2: int, color: Color, ink: Array | None = None) -> None:
         frame = self._frame
-        model, tag = frame.pixel_format.model, frame.color or default_color(frame.size[1])
-        parts = zip(self._components, frame.pixel_format.components, strict=True)
-        for (samples, part), paper, pen in zip(
-            parts, _levels(color, model, tag), _levels(_INK, model, tag), strict=False
-        ):
+        parts = self._components, frame.pixel_format.components, color_codes(color, frame), color_codes(_INK, frame)
+        for samples, part, paper, pen in zip(*parts, strict=True):
             rows = slice(max(y1, 0) // part.down, ceil_div(max(y2, 0), part.down))
             area = samples[rows, max(x1, 0) // part.across : ceil_div(max(x2, 0), part.across)]
             if ink is None:
-                area[...] = paper
+                area[...] = paper << part.shift
             else:
-                shades = np.rint(np.linspace(paper, pen, 256)).astype(np.uint8)
+                shades = np.rint(np.linspace(paper, pen, 256)).astype(samples.dtype) << part.shift
                 area[...] = shades[ink[:: part.down, :: part.across][: area.shape[0], : area.shape[1]]]
 
     def caption(self, text: str, x: int, y: int, color: Color) -> None:

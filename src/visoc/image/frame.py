@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from typing import Any
+import operator
+from collections.abc import Sequence, Sized
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from visoc.base.arrays import Array, address, aligned_empty, ceil_div
+from visoc.base.arrays import CACHE_LINE, Array, address, aligned_empty
 from visoc.base.errors import ArgumentError, check_choice
 from visoc.base.limits import Size, check_size
+from visoc.image import exchange
+from visoc.image.buffers import BufferLayout, aligned_layout, buffer_layout
 from visoc.image.color import COLORS, default_color
-from visoc.image.formats import pixel_format
+from visoc.image.formats import PixelFormat, pixel_format
+
+if TYPE_CHECKING:
+    import av
+    from PIL import Image
 
 _BYTE = np.dtype(np.uint8)
+_DMA_ALIGNMENT = 128  # of a first byte, as the strictest of the vendors asks
+
+
+def _check_tags(color: str | None, siting: str) -> None:
+    if color is not None:
+        check_choice("color", color, COLORS)
+    check_choice("siting", siting, ("left", "center"))
 
 
 class Frame:
@@ -23,6 +36,7 @@ class Frame:
     `color` is the matrix and range of a YUV frame, such as "bt709-limited", and None for any other.
     `siting` says where subsampled chroma lies across: "left" as in video, or "center" as in JPEG.
     `time` is in seconds, or None for a still.
+    `width` is needed only for packed 4:2:2 of an odd width, whose plane has a spare column.
     """
 
     __slots__ = ("_rows", "color", "pixel_format", "planes", "siting", "size", "time")
@@ -35,23 +49,38 @@ class Frame:
         color: str | None = None,
         siting: str = "left",
         time: float | None = None,
+        width: int | None = None,
     ) -> None:
-        self.pixel_format = pixel_format(format)
-        if not planes or not all(isinstance(plane, np.ndarray) and plane.dtype == _BYTE for plane in planes):
-            raise ArgumentError("a frame's planes must be NumPy arrays of uint8")
+        layout = pixel_format(format)
+        if not isinstance(planes, Sequence) or not planes:
+            raise ArgumentError("a frame takes a list of planes; for one array, use Frame.from_array")
+        if not all(isinstance(plane, np.ndarray) and plane.dtype == layout.dtype for plane in planes):
+            raise ArgumentError(f"the planes of a {format} frame must be NumPy arrays of {layout.dtype}")
         shapes = tuple(plane.shape for plane in planes)
         if len(shapes[0]) < 2:
             raise ArgumentError(f"a {format} frame needs rows and columns, not an array of shape {shapes[0]}")
-        self.size = check_size((shapes[0][1], shapes[0][0]), "a frame's size")
-        if shapes != (expected := self.pixel_format.plane_shapes(self.size)):
+        size = check_size((width or shapes[0][1], shapes[0][0]), "a frame's size")
+        if shapes != (expected := layout.plane_shapes(size)):
             raise ArgumentError(f"a {format} frame needs planes of shape {expected}, not {shapes}")
-        if color is not None:
-            check_choice("color", color, COLORS)
-        check_choice("siting", siting, ("left", "center"))
-        self.planes = tuple(plane.view() for plane in planes)  # views of our own: their shapes cannot be changed
+        _check_tags(color, siting)
+        # Views of our own: their shapes cannot be changed.
+        self.pixel_format, self.size, self.planes = layout, size, tuple(plane.view() for plane in planes)
+        self._rows: list[int] | None = None
+        self.retag(color, siting, time)
+
+    def retag(self, color: str | None, siting: str, time: float | None) -> Frame:
+        """Set tags that are known to be valid."""
         self.color = (color or default_color(self.size[1])) if self.pixel_format.model == "yuv" else None
         self.siting, self.time = siting, time
-        self._rows: list[int] | None = None
+        return self
+
+    @classmethod
+    def over(cls, memory: Array, start: int, layout: PixelFormat, size: Size, places: BufferLayout) -> Frame:
+        """The quick way to a frame, for callers that have checked everything. It must then be given its tags."""
+        frame, first = cls.__new__(cls), address(memory) + start
+        frame.pixel_format, frame.size, frame.planes = layout, size, places.views(layout, memory, start)
+        frame._rows = [number for _, at, strides in places.planes for number in (first + at, strides[0])]
+        return frame
 
     @classmethod
     def from_buffer(
@@ -71,84 +100,118 @@ class Frame:
         `stride` is the bytes in a row of the first plane, and `rows` is its rows, padding included.
         """
         layout, size = pixel_format(format), check_size(size)
+        _check_tags(color, siting)
         try:
             memory = np.frombuffer(data, _BYTE)
+            stride, rows = (None if count is None else operator.index(count) for count in (stride, rows))
         except (TypeError, ValueError, BufferError) as error:
-            raise ArgumentError(f"a frame needs one contiguous buffer of bytes: {error}") from None
-        first = layout.planes[0]
-        if (stride is not None and stride < size[0] * first.step) or (rows is not None and rows < size[1]):
-            raise ArgumentError(f"stride {stride} or rows {rows} is too small for {size[0]}x{size[1]} {format}")
-        places, start, end = [], 0, 0
-        for plane, shape in zip(layout.planes, layout.plane_shapes(size), strict=True):
-            row_bytes = shape[1] * plane.step
-            pitch = max(row_bytes, ceil_div((stride or 0) * plane.step, plane.across * first.step))
-            places.append((shape, start, (pitch, plane.step, 1)[: len(shape)]))
-            end = start + (shape[0] - 1) * pitch + row_bytes
-            start += pitch * ceil_div(rows or size[1], plane.down)
+            raise ArgumentError(f"a frame needs one contiguous buffer, and a whole stride and rows: {error}") from None
+        places = buffer_layout(layout, size, stride, rows)
         # Spare bytes in a buffer that was called tight mean padding that we were not told of.
-        if len(memory) < end or (len(memory) > end and stride is None and rows is None):
+        if len(memory) < places.end or (len(memory) > places.end and stride is None and rows is None):
             raise ArgumentError(
-                f"{size[0]}x{size[1]} {format} takes {end} bytes, but the buffer has {len(memory)}; "
+                f"{size[0]}x{size[1]} {format} takes {places.end} bytes, but the buffer has {len(memory)}; "
                 "check the size and format, and give stride and rows if it is padded"
             )
-        planes = [np.ndarray(shape, _BYTE, memory, offset, strides) for shape, offset, strides in places]
-        return cls(planes, format, color=color, siting=siting, time=time)
+        return cls.over(memory, 0, layout, size, places).retag(color, siting, time)
 
     @classmethod
     def from_array(
-        cls, array: Array, format: str, *, color: str | None = None, siting: str = "left", time: float | None = None
+        cls, array: Any, format: str, *, color: str | None = None, siting: str = "left", time: float | None = None
     ) -> Frame:
-        """View (height, width, bytes) for packed formats, (height, width) for grey, or 4:2:0 stacked as in OpenCV."""
-        layout = pixel_format(format)
-        if not isinstance(array, np.ndarray) or array.dtype != _BYTE:
-            raise ArgumentError(f"a frame needs an array of uint8, not {getattr(array, 'dtype', type(array).__name__)}")
-        planes = [array[..., 0] if format == "gray" and array.shape[2:] == (1,) else array]
-        if len(layout.planes) > 1:
-            if layout.planes[1].down != 2 or array.ndim != 2 or array.shape[0] % 3 or array.shape[1] % 2:
-                raise ArgumentError(
-                    f"an array of shape {array.shape} is not 4:2:0 stacked as (height * 3 / 2, width); "
-                    f"use Frame(planes, {format!r}) or Frame.from_buffer"
-                )
-            height, width = array.shape[0] // 3 * 2, array.shape[1]
-            planes = [array[:height], *array[height:].reshape(-1, *layout.plane_shapes((width, height))[1])]
-        return cls(planes, format, color=color, siting=siting, time=time)
+        """View a NumPy or DLPack array: (height, width, bytes), (height, width), or YUV planes stacked as in OpenCV."""
+        return cls(exchange.planes_of_array(array, pixel_format(format)), format, color=color, siting=siting, time=time)
 
     @classmethod
     def empty(
-        cls, format: str, size: Size, *, color: str | None = None, siting: str = "left", time: float | None = None
+        cls,
+        format: str,
+        size: Size,
+        *,
+        align: int | tuple[int, int] = 1,
+        color: str | None = None,
+        siting: str = "left",
+        time: float | None = None,
     ) -> Frame:
-        """A new frame with undefined pixels."""
-        total = sum(math.prod(shape) for shape in pixel_format(format).plane_shapes(check_size(size)))
-        return cls.from_buffer(aligned_empty((total,), _BYTE), format, size, color=color, siting=siting, time=time)
+        """A new frame with undefined pixels. `align` rounds up its stride in bytes, or its (stride, rows)."""
+        layout, size = pixel_format(format), check_size(size)
+        _check_tags(color, siting)
+        places = aligned_layout(layout, size, align)
+        return cls.over(aligned_empty((places.length,), _BYTE, _DMA_ALIGNMENT), 0, layout, size, places).retag(
+            color, siting, time
+        )
+
+    @staticmethod
+    def from_pillow(image: Image.Image) -> Frame:
+        """A copy, as Pillow does not share its memory. Grey and alpha are kept, and all else becomes RGB."""
+        return Frame.from_array(*exchange.array_of_pillow(image))
+
+    @staticmethod
+    def from_av(picture: av.VideoFrame) -> Frame:
+        """View a PyAV frame, with its colour tags and time."""
+        from visoc.image.pyav import from_av
+
+        return from_av(picture)
 
     @property
     def format(self) -> str:
         return self.pixel_format.name
 
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The bytes from one row to the next, in each plane."""
+        return tuple(plane.strides[0] for plane in self.planes)
+
     def components(self) -> list[Array]:
         """A two-dimensional view of each channel: R, G, B or Y, Cb, Cr, and then alpha."""
-        parts = self.pixel_format.components
-        return [
-            self.planes[part.plane][..., part.offset] if part.step > 1 else self.planes[part.plane] for part in parts
-        ]
+        layout, views = self.pixel_format, []
+        if layout.packs_bits:
+            raise ArgumentError(f"the channels of {self.format} share their bytes; convert the frame to rgb24 first")
+        for part in layout.components:
+            plane, item = self.planes[part.plane], layout.dtype.itemsize
+            if plane.ndim == 3:
+                sample, element = divmod(part.offset // item, plane.shape[2])
+                plane = plane[:, sample :: part.step // item // plane.shape[2], element][:, : self.size[0]]
+            views.append(plane)
+        return views
 
     def with_planes(self, planes: Sequence[Array]) -> Frame:
         """Other pixels, with this frame's format, tags and time."""
-        return Frame(planes, self.format, color=self.color, siting=self.siting, time=self.time)
+        width = self.size[0] if planes[0].shape[1:] == self.planes[0].shape[1:] else None
+        return Frame(planes, self.format, color=self.color, siting=self.siting, time=self.time, width=width)
 
     def copy(self) -> Frame:
         """A writable frame with planes of its own."""
-        return self.with_planes([plane.copy() for plane in self.planes])
+        copy = output_frame(None, self)
+        for plane, own in zip(copy.planes, self.planes, strict=True):
+            plane[...] = own
+        return copy
 
     def to_bytes(self) -> bytes:
         """The planes one after another, without padding."""
         return b"".join(plane.tobytes() for plane in self.planes)
 
     def to_array(self, format: str = "rgb24") -> Array:
-        """The pixels as "rgb24", "bgr24" or "gray". This is a view if the frame already has that format."""
-        from visoc.image.preprocess import to_array  # it builds on this module
+        """The pixels as `from_array` takes them. This is a view where the frame's format and layout allow."""
+        from visoc.image.convert import convert  # it builds on this module
 
-        return self.planes[0] if format == self.format and len(self.planes) == 1 else to_array(self, format)
+        frame = self if format == self.format else convert(self, format)
+        return exchange.array_of_planes(frame.planes, frame.pixel_format, frame.size)
+
+    def to_pillow(self) -> Image.Image:
+        """A grey, RGB or RGBA picture. Pillow shares the memory of grey and `rgba` frames."""
+        from PIL import Image
+
+        layout = self.pixel_format
+        if layout.model == "gray":
+            return Image.fromarray(self.to_array("gray" if self.format == "gray" else "gray16le"))
+        return Image.fromarray(self.to_array("rgba" if len(layout.components) == 4 else "rgb24"))
+
+    def to_av(self, *, copy: bool = False) -> av.VideoFrame:
+        """A PyAV frame with the same colour tags. Unless `copy` is set, it shares the memory where PyAV can."""
+        from visoc.image.pyav import to_av
+
+        return to_av(self, copy)
 
     def row_layout(self) -> tuple[list[int], tuple[Array, ...]]:
         """For kernels: each plane's address and row stride, and the arrays to keep alive meanwhile.
@@ -163,16 +226,28 @@ class Frame:
             self._rows = rows
         return rows, planes
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.to_array(self.format), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.to_array(self.format).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.planes[0].__dlpack_device__()
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Addresses mean nothing in a copy or in another process.
-        return _restore, (self.planes, self.format, self.color, self.siting, self.time)
+        return _restore, (self.planes, self.format, self.size[0], self.color, self.siting, self.time)
+
+    def _repr_png_(self) -> bytes | None:
+        return self.to_pillow()._repr_png_()
 
     def __repr__(self) -> str:
         return f"<Frame {self.size[0]}x{self.size[1]} {' '.join(filter(None, (self.format, self.color)))}>"
 
 
-def _restore(planes: Sequence[Array], format: str, color: str | None, siting: str, time: float | None) -> Frame:
-    return Frame(planes, format, color=color, siting=siting, time=time)
+def _restore(planes: Sequence[Array], format: str, width: int, *tags: Any) -> Frame:
+    return Frame(planes, format, width=width).retag(*tags)
 
 
 def check_frame(frame: object) -> None:
@@ -181,3 +256,45 @@ def check_frame(frame: object) -> None:
             f"expected a visoc.Frame, not {type(frame).__name__}; "
             'use visoc.read_image(path) or visoc.Frame.from_array(array, "rgb24")'
         )
+
+
+def check_writable(frame: Frame, name: str, *inputs: Frame) -> None:
+    """Refuse a frame that a kernel could not safely fill while it reads `inputs`."""
+    if frame._rows is None and not all(plane[0].flags.c_contiguous for plane in frame.planes):
+        raise ArgumentError(f"the rows of {name} must be contiguous")
+    for plane in frame.planes:
+        if not plane.flags.writeable:
+            raise ArgumentError(f"{name} is read-only; use its copy()")
+        for source in inputs:
+            for read in source.planes:
+                if np.shares_memory(plane, read):
+                    raise ArgumentError(f"{name} overlaps the input")
+
+
+def output_frame(out: Frame | None, like: Frame, format: str | None = None, size: Size | None = None) -> Frame:
+    """A new frame, or the caller's `out` once it is known to be safe to fill. Either takes the tags of `like`."""
+    layout, size = pixel_format(format) if format else like.pixel_format, size or like.size
+    if out is None:
+        places = buffer_layout(layout, size)
+        memory = np.empty(places.length + CACHE_LINE, _BYTE)
+        out = Frame.over(memory, -address(memory) % CACHE_LINE, layout, size, places)
+    elif not isinstance(out, Frame) or out.pixel_format is not layout or out.size != size:
+        given = repr(out) if isinstance(out, Frame) else type(out).__name__
+        raise ArgumentError(f"out must be a {size[0]}x{size[1]} {layout.name} frame, not {given}")
+    else:
+        check_writable(out, "out", like)
+    return out.retag(like.color, like.siting, like.time)
+
+
+def frames_for(frames: Frame | Sequence[Frame], rois: Sized) -> Sequence[Frame]:
+    """The frame of each region, where one frame may stand for all."""
+    if not isinstance(rois, Sized):
+        raise ArgumentError(f"expected a list of regions, not {type(rois).__name__}")
+    if not isinstance(frames, list | tuple):
+        check_frame(frames)
+        return [frames] * len(rois)  # type: ignore[list-item]
+    if len(frames) != len(rois):
+        raise ArgumentError(f"give one frame, or one for each region: there are {len(frames)} and {len(rois)}")
+    for frame in frames:
+        check_frame(frame)
+    return frames

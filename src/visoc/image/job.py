@@ -11,10 +11,11 @@ from typing import Any
 from visoc.base.arrays import CACHE_LINE, DType, address, aligned_empty
 from visoc.image.formats import Component
 from visoc.image.placement import Placement
-from visoc.simd import Index, Pointer, Vec, f64, i32, index, index_type, leave, u8, when
+from visoc.simd import Index, Pointer, Vec, const, f64, i32, index, index_type, leave, loop, select, u8, when
 
 _MAX_PLANES = 3
 _GEOMETRY_FIELDS = 13
+_PLANES = [struct.Struct(f"{count}n") for count in range(2 * _MAX_PLANES + 1)]
 _JOB = struct.Struct(f"{_GEOMETRY_FIELDS + 2 * _MAX_PLANES}n")
 
 
@@ -28,6 +29,23 @@ def pack_job(size: tuple[int, int], centered_chroma: bool, placement: Placement,
     return _JOB.pack(*job_fields(size, centered_chroma, placement, rows))
 
 
+def pack_planes(rows: Sequence[int]) -> bytes:
+    return _PLANES[len(rows)].pack(*rows)
+
+
+class Planes:
+    """What `pack_planes` wrote: each plane's address and stride."""
+
+    def __init__(self, packed: Pointer) -> None:
+        self._fields = packed.view(index_type())
+
+    def row(self, plane: int, number: Index) -> Pointer:
+        return Pointer.at(self._fields[2 * plane]) + index(number) * self.stride(plane)
+
+    def stride(self, plane: int) -> Vec:
+        return self._fields[2 * plane + 1]
+
+
 @dataclass(frozen=True)
 class Axis:
     """One direction of a placement, as values in a kernel."""
@@ -39,15 +57,20 @@ class Axis:
     offset: Vec
     size: Vec  # of the output
     centered_chroma: Vec
+    covers: int = 1  # output pixels in one output sample; positions in the output count samples
 
     @property
     def first(self) -> Vec:
         """The first output position that shows the picture."""
-        return self.offset.max(0)
+        return self.offset.max(0) // self.covers
 
     @property
     def end(self) -> Vec:
-        return (self.offset + self.scaled).min(self.size)
+        return ((self.offset + self.scaled).min(self.size) + (self.covers - 1)) // self.covers
+
+    @property
+    def outputs(self) -> Vec:
+        return (self.size + (self.covers - 1)) // self.covers
 
     @property
     def count(self) -> Vec:
@@ -61,35 +84,43 @@ class Axis:
         return (self.start // subsampling).to(i32), ((self.stop - 1) // subsampling).to(i32)
 
     def ratio(self, subsampling: int) -> Vec:
-        """Samples for each output pixel."""
-        return (self.stop - self.start).to(f64) / self.scaled.to(f64) / subsampling
+        """Samples of the source for each of the output."""
+        return (self.stop - self.start).to(f64) / self.scaled.to(f64) / (subsampling / self.covers)
 
     def centre(self, shown: Vec) -> Vec:
         """Where the centre of the `shown`-th visible output (int32) lies, in pixels from the source's edge."""
-        position = shown.min((self.count - 1).to(i32)).to(f64) + (self.first - self.offset).to(f64) + 0.5
+        first = (self.first * self.covers - self.offset).to(f64) + self._site(self.covers)
+        position = shown.min((self.count - 1).to(i32)).to(f64) * self.covers + first
         return position * (self.stop - self.start).to(f64) / self.scaled.to(f64) + self.start.to(f64)
 
     def position(self, shown: Vec, subsampling: int) -> Vec:
         """The same, counted in samples from the first one's site."""
-        site = self.centered_chroma.to(f64) * ((subsampling - 1) / 2) + 0.5
-        return (self.centre(shown) - site) * (1 / subsampling)
+        return (self.centre(shown) - self._site(subsampling)) * (1 / subsampling)
+
+    def _site(self, subsampling: int) -> Vec:
+        return self.centered_chroma.to(f64) * ((subsampling - 1) / 2) + 0.5 if subsampling > 1 else const(0.5, f64)
 
 
 class Job:
-    """What `pack_job` wrote."""
+    """What `pack_job` wrote. A job for one plane is given that plane, and the pixels that its samples cover."""
 
-    def __init__(self, packed: Pointer) -> None:
+    def __init__(self, packed: Pointer, planes: Pointer | None = None, covers: tuple[int, int] = (1, 1)) -> None:
         fields = packed.view(index_type())
         width, height, x1, y1, x2, y2, *rest, centered = (fields[k] for k in range(_GEOMETRY_FIELDS))
-        self.across = Axis(width, x1, x2, rest[0], rest[2], rest[4], centered)
-        self.down = Axis(height, y1, y2, rest[1], rest[3], rest[5], index(1))
-        self._planes = fields + _GEOMETRY_FIELDS
+        self.across = Axis(width, x1, x2, rest[0], rest[2], rest[4], centered, covers[0])
+        self.down = Axis(height, y1, y2, rest[1], rest[3], rest[5], index(1), covers[1])
+        self.row = Planes(planes or self.planes_of(packed)).row
 
-    def row(self, plane: int, number: Vec) -> Pointer:
-        return Pointer.at(self._planes[2 * plane]) + index(number) * self.stride(plane)
+    @staticmethod
+    def planes_of(packed: Pointer) -> Pointer:
+        return packed.view(index_type()) + _GEOMETRY_FIELDS
 
-    def stride(self, plane: int) -> Vec:
-        return self._planes[2 * plane + 1]
+    def margins(self) -> Iterator[tuple[Vec, Vec, Vec]]:
+        """The runs of the output that do not show the picture: a row, and where each starts and ends."""
+        for y in loop(self.down.outputs):
+            shown = (y >= self.down.first) & (y < self.down.end)
+            yield y, index(0), select(shown, self.across.first, 0)
+            yield y, select(shown, self.across.end, 0), self.across.outputs
 
     def row_bytes(self, component: Component) -> Vec:
         return self.across.samples(component.across) * component.step

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -10,9 +9,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from visoc.base.arrays import Array, DType, address, output_array
 from visoc.base.errors import ArgumentError, check_choice
 from visoc.base.limits import Size, check_size
-from visoc.image.color import color_matrix, convert_color, default_color
+from visoc.image.color import code_matrix, color_matrix, convert_color, default_color
 from visoc.image.formats import FORMATS
-from visoc.image.frame import Frame, check_frame
+from visoc.image.frame import Frame, check_frame, frames_for
 from visoc.image.job import call_with_scratch, pack_job
 from visoc.image.placement import FITS, Placement, clip_region
 from visoc.image.tensor_kernel import INTERPOLATIONS, Quantisation, TensorKernel, pack_constants
@@ -116,13 +115,15 @@ class Preprocess:
         return tensor, self.write(frame, roi, self.destination, address(tensor))
 
     def regions(
-        self, frame: Frame, rois: Sequence[Sequence[float]] | Array, out: Array | None = None
+        self, frame: Frame | Sequence[Frame], rois: Sequence[Sequence[float]] | Array, out: Array | None = None
     ) -> tuple[Array, list[Placement]]:
-        """A batch with one item for each region."""
-        check_frame(frame)
-        batch = output_array(out, (len(rois), *self.shape[1:]), self.dtype, *frame.planes)
+        """A batch with one item for each region: of one frame, or each of its own."""
+        frames = frames_for(frame, rois)
+        planes = {id(plane): plane for source in frames for plane in source.planes}
+        batch = output_array(out, (len(rois), *self.shape[1:]), self.dtype, *planes.values())
         start, step = address(batch), batch.strides[0]
-        return batch, [self.write(frame, roi, self.destination, start + k * step) for k, roi in enumerate(rois)]
+        pairs = enumerate(zip(frames, rois, strict=True))
+        return batch, [self.write(source, roi, self.destination, start + k * step) for k, (source, roi) in pairs]
 
     def bounds(self) -> Array:
         """The least and greatest value that each channel can take, before quantising."""
@@ -145,8 +146,10 @@ class Preprocess:
     def kernel(self, format: str, color: str, destination: Destination) -> tuple[TensorKernel, bytes]:
         """The kernel for frames of one format and colour, and its constants."""
         model, channels = ("rgb", slice(None, None, -1)) if self._order == "bgr" else (self._order, slice(None))
-        matrix = color_matrix(FORMATS[format].model, model, color)[channels]
+        layout = FORMATS[format]
+        matrix = color_matrix(layout.model, model, color)[channels]
         terms = tuple(tuple(np.flatnonzero(row[:-1]).tolist()) for row in matrix)
+        matrix = matrix @ code_matrix(layout.model, layout.components[0].depth, color)
         matrix[:, -1] -= self._mean
         pad = (convert_color(self._pad, model, color)[channels] - self._mean) / self._std
         alike = not np.ptp(self._mean) and not np.ptp(self._std)
@@ -156,17 +159,3 @@ class Preprocess:
                 self._interpolation, matrix / self._std[:, None], self.bounds(), pad, destination.quantisation
             ),
         )
-
-
-_ARRAY_ORDERS = {"rgb24": "rgb", "bgr24": "bgr", "gray": "gray"}
-
-
-@lru_cache(maxsize=16)
-def _to_bytes(size: Size, format: str) -> Preprocess:
-    return Preprocess(size, fit="stretch", order=_ARRAY_ORDERS[format], std=1, layout="nhwc", dtype="uint8")
-
-
-def to_array(frame: Frame, format: str) -> Array:
-    check_choice("array format", format, _ARRAY_ORDERS)
-    pixels = _to_bytes(frame.size, format)(frame)[0][0]
-    return np.asarray(pixels[..., 0] if format == "gray" else pixels)

@@ -9,23 +9,12 @@ import numpy as np
 
 from visoc.base.arrays import Array, DType
 from visoc.image.antialias import FILTERS, sample_averaged
+from visoc.image.blocks import store_pixels
 from visoc.image.formats import FORMATS
 from visoc.image.job import Job, Scratch
-from visoc.image.linear import ONE, sample_two_taps
-from visoc.simd import (
-    Pointer,
-    Vec,
-    f32,
-    i32,
-    index,
-    interleave,
-    loop,
-    quantize_lanes,
-    select,
-    stack_array,
-    target,
-    when,
-)
+from visoc.image.linear import sample_two_taps
+from visoc.image.taps import ONE
+from visoc.simd import Pointer, Vec, f32, i32, interleave, loop, quantize_lanes, target
 
 INTERPOLATIONS = ("nearest", "linear", *FILTERS)
 
@@ -86,7 +75,6 @@ class TensorKernel:
         for channel, k in itertools.product(channels * self.alike, (_LOW, _HIGH, *[0] * from_luma)):
             channel[k] = channels[0][k]
         step = len(self.terms) if self.interleaved else 1
-        last_pixels = stack_array(self.dtype, lanes * len(self.terms))
 
         def pack(values: Sequence[Vec]) -> list[Vec]:
             if self.dtype != f32:
@@ -94,15 +82,8 @@ class TensorKernel:
             return [interleave(values)] if self.interleaved else list(values)
 
         def store(y: Vec, x: Vec, end: Vec, packed: Sequence[Vec]) -> None:
-            cut_short = end - x < lanes
             places = [out.view(self.dtype) + (y * row_stride + x * step + plane_stride * k) for k in range(len(packed))]
-            with when(~cut_short):
-                for place, value in zip(places, packed, strict=True):
-                    place[0] = value
-            with when(cut_short):
-                for place, value in zip(places, packed, strict=True):
-                    last_pixels[0] = value
-                    place.copy_from(last_pixels, (end - x) * step)
+            store_pixels(places, packed, end - x)
 
         used = sorted({component for terms in self.terms for component in terms})
         components = [FORMATS[self.format].components[k] for k in used]
@@ -120,9 +101,6 @@ class TensorKernel:
             store(y, x, job.across.end, pack(mixed))
 
         padding = pack([channel[_PAD].splat(lanes) for channel in channels])
-        for y in loop(job.down.size):
-            shown = (y >= job.down.first) & (y < job.down.end)
-            left_end = select(shown, job.across.first, index(0))
-            for start, end in ((index(0), left_end), (select(shown, job.across.end, index(0)), job.across.size)):
-                for x in loop(start, end, lanes):
-                    store(y, x, end, padding)
+        for y, start, end in job.margins():
+            for x in loop(start, end, lanes):
+                store(y, x, end, padding)

@@ -13,7 +13,9 @@ from visoc.simd.primitives import (
     dot8,
     in_order,
     lookup,
+    multiply_high,
     narrow,
+    narrow_words,
     quantize_lanes,
     round_half_even,
 )
@@ -45,6 +47,7 @@ __all__ = [
     "concat", "const", "constant_data", "dot", "dot2", "dot4",
     "dot8", "f32", "f64", "host_target", "i8", "i16", "i32", "i64",
     "in_order", "index", "index_type", "interleave", "iota", "kernel_address", "leave", "link", "lookup", "loop",
-    "narrow", "object_code", "quantize_lanes", "repeat_while", "round_half_even", "runnable_targets", "select",
+    "multiply_high", "narrow", "narrow_words",
+    "object_code", "quantize_lanes", "repeat_while", "round_half_even", "runnable_targets", "select",
     "select_pointer", "stack_array", "target", "transpose", "u8", "u16", "u32", "when",
 ]  # fmt: skip

@@ -172,6 +172,26 @@ def narrow(parts: Sequence[Vec], zero: Vec, dtype: DType) -> Vec:
     )
 
 
+def narrow_words(first: Vec, second: Vec) -> Vec:
+    """Two vectors of int16 as one of uint8, clipped."""
+    if bits := _x86_bits(first):
+        packed = intrinsic(_x86_name("packuswb", bits), u8, bits // 8, first, second)
+        return packed.take(run + 8 * part + k for part in range(2) for run in range(0, bits // 8, 16) for k in range(8))
+    return concat([saturate(first, u8), saturate(second, u8)])
+
+
+def multiply_high(a: Vec, b: Vec | int) -> Vec:
+    """`(a * b + 2**14) >> 15` for int16, of which one must be above -2**15."""
+    b = a.like(b)
+    if bits := _x86_bits(a):
+        name = _x86_name("pmul.hr.sw", bits).replace("sse2", "ssse3")
+        return intrinsic(name, i16, a.lanes, a, b)
+    if target().family in ("aarch64", "arm") and a.lanes == 8:
+        stem = "aarch64.neon.sqrdmulh" if target().family == "aarch64" else "arm.neon.vqrdmulh"
+        return intrinsic(f"llvm.{stem}.v8i16", i16, 8, a, b)
+    return ((a.to(i32) * b.to(i32) + 2**14) >> 15).to(i16)
+
+
 def _add_saturating(a: Vec, b: Vec) -> Vec:
     return intrinsic(f"llvm.sadd.sat.{a.suffix}", a.dtype, a.lanes, a, a.like(b))
 
