@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,10 @@ from visoc.simd import TARGETS, runnable_targets
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # tests import ONNX Runtime before visoc can say so
 # Tests keep their kernels apart from the user's.
 os.environ.setdefault("VISOC_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "visoc"))
+
+# Each test process claims cores among its own devices only.
+_claims = tempfile.TemporaryDirectory(prefix="visoc-claims-")
+os.environ["VISOC_CLAIMS"] = _claims.name
 
 
 @pytest.fixture

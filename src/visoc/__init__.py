@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from visoc.codec.video_reader import read_video
     from visoc.codec.video_writer import write_video
     from visoc.compiler.api import compile, load
+    from visoc.graph.custom import register_layer
     from visoc.heads.result import Result
     from visoc.image.compose import mosaic, paste
     from visoc.image.convert import convert
@@ -30,7 +31,14 @@ if TYPE_CHECKING:
     from visoc.image.placement import Placement
     from visoc.image.preprocess import Preprocess
     from visoc.image.resize import resize, resize_regions, roi_resize
+    from visoc.runtime.device import Device
     from visoc.runtime.model import Model
+    from visoc.runtime.tasks import DeviceError, Task, TaskTimeoutError
+    from visoc.runtime.tracing import Trace
+    from visoc.tensor.layout import Layout
+    from visoc.tensor.pillars import PillarGrid, Pillars, pillars
+    from visoc.tensor.quantising import dequantize, quantize
+    from visoc.tensor.softmax import softmax
 
 # Each name is imported on first use, so that `import visoc` loads no heavy library.
 _HOMES = {
@@ -38,6 +46,7 @@ _HOMES = {
     "codec.video_reader": ("read_video",),
     "codec.video_writer": ("write_video",),
     "compiler.api": ("compile", "load"),
+    "graph.custom": ("register_layer",),
     "heads.result": ("Result",),
     "image.compose": ("mosaic", "paste"),
     "image.convert": ("convert",),
@@ -47,14 +56,23 @@ _HOMES = {
     "image.placement": ("Placement",),
     "image.preprocess": ("Preprocess",),
     "image.resize": ("resize", "resize_regions", "roi_resize"),
+    "runtime.device": ("Device",),
     "runtime.model": ("Model",),
+    "runtime.tasks": ("DeviceError", "Task", "TaskTimeoutError"),
+    "runtime.tracing": ("Trace",),
+    "tensor.layout": ("Layout",),
+    "tensor.pillars": ("PillarGrid", "Pillars", "pillars"),
+    "tensor.quantising": ("dequantize", "quantize"),
+    "tensor.softmax": ("softmax",),
 }
 
 __all__ = [
-    "ArgumentError", "CalibrationError", "Error", "ExportError", "FileError", "Frame", "HubError", "MediaError",
-    "MissingExtraError", "MissingFileError", "Model", "ModelError", "Placement", "Preprocess", "Raw", "Result",
-    "border", "compile", "convert", "crop", "fill", "flip", "load", "mirror", "mosaic", "paste", "read_image",
-    "read_video", "resize", "resize_regions", "roi_resize", "rotate", "write_image", "write_video",
+    "ArgumentError", "CalibrationError", "Device", "DeviceError", "Error", "ExportError", "FileError", "Frame",
+    "HubError", "Layout", "MediaError", "MissingExtraError", "MissingFileError", "Model", "ModelError", "PillarGrid",
+    "Pillars", "Placement", "Preprocess", "Raw", "Result", "Task", "TaskTimeoutError", "Trace", "border", "compile",
+    "convert", "crop", "dequantize", "fill", "flip", "load", "mirror", "mosaic", "paste", "pillars", "quantize",
+    "read_image", "read_video", "register_layer", "resize", "resize_regions", "roi_resize", "rotate", "softmax",
+    "write_image", "write_video",
 ]  # fmt: skip
 
 
