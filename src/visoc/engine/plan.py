@@ -2,8 +2,11 @@
 
 import math
 import struct
+from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,14 +16,17 @@ from visoc.engine.buffers import Buffer, Buffers, fills_planes
 from visoc.engine.decode import plan_decode
 from visoc.engine.lowering import plan_layer, with_gathers
 from visoc.engine.steps import Work, pack_sections
-from visoc.engine.transfer import SLOT_BYTES, plan_border, plan_export, plan_import
+from visoc.engine.transfer import SLOT_BYTES, Dequantise, Form, Quantise, plan_border, plan_export, plan_import
 from visoc.graph.layers import Decode, Export, Import, Layer, Task, View, views_of
 from visoc.simd import Target, u8
 from visoc.simd.workers import Row, StepTable
 
 _STEP_CYCLES = costs.CYCLES_PER_SECOND / 1000  # a stop is noticed within about a millisecond
+_STRETCH_CYCLES = costs.CYCLES_PER_SECOND / 20
 _SMALLEST_SHARE_CYCLES = 6000  # less is not worth moving to another core
 _BALANCING_CYCLES = 150_000  # a share is cut into pieces of this size, which a faster thread can take over
+
+Forms = tuple[tuple[str, Form], ...]  # of the outside tensors that are not plain float NCHW
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,7 @@ class Stage:
     layers_end: int  # the rows from here on only export
     imports: list[str]
     exports: list[str]
+    runs_on = "engine"
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,23 +104,35 @@ class Plan:
         self._sizes: list[Work] = []
         self.scratch_bytes = CACHE_LINE
         self._blocks: list[Array] = []
-        self._tables: dict[int, StepTable] = {}
+        self._tables: dict[tuple[int, Forms], StepTable] = {}
+        self._crossings = Counter(name for task in tasks for name in _outside_names(task))
+        self.transfers: dict[str, tuple[int, Import | Export]] = {}  # for the tensors that one row alone moves
         self.stages = [self._add_stage(stage) for stage in staged]
+        elapsed = np.cumsum([row.cycles for row in self.info]) // _STRETCH_CYCLES
+        self._marks: list[int] = (np.flatnonzero(np.diff(elapsed)) + 1).tolist()
         weights = self.weights = aligned_empty((sum(row.weight_bytes for row in self.info),), u8)
         for row in reversed(self.rows):  # each block is freed as it is moved
             block = self._blocks.pop()
             weights[row.weights_offset :][: len(block)] = block
 
-    def table(self, threads: int) -> StepTable:
+    def table(self, threads: int, forms: Forms = ()) -> StepTable:
         """The rows, linked into this process. A plan for another CPU never has one."""
-        if threads not in self._tables:
-            self._tables[threads] = StepTable(self.rows_for(threads), self.weights, self.target)
-        return self._tables[threads]
+        if (threads, forms) not in self._tables:
+            rows = self.rows_for(threads)
+            for name, form in forms:
+                row, _ = self.transfers[name]
+                kernel = rows[row].kernel
+                assert isinstance(kernel, Quantise | Dequantise)
+                rows[row] = replace(rows[row], kernel=replace(kernel, form=form))
+            self._tables[threads, forms] = StepTable(rows, self.weights, self.target)
+        return self._tables[threads, forms]
 
     def _add_stage(self, tasks: Sequence[Task]) -> Stage:
         first = layers_end = len(self.rows)
         for task in tasks:
             works = list(self._works(task))
+            if isinstance(task, Import | Export) and self._crossings[task.name] == 1:
+                self.transfers[task.name] = len(self.rows), task
             for work in works:
                 offset = self.rows[-1].weights_offset + len(self._blocks[-1]) if self.rows else 0
                 self._blocks.append(pack_sections(work.sections))
@@ -144,6 +163,11 @@ class Plan:
             yield from plan_layer(task, buffers, self.target)
         if buffer.read_past_edges:
             yield plan_border(buffer, planes)
+
+    def stretches(self, rows: range) -> list[range]:
+        """`rows` in runs that are short enough for Ctrl-C, which Python notices only between them."""
+        marks = self._marks[bisect_right(self._marks, rows.start) : bisect_left(self._marks, rows.stop)]
+        return [range(*ends) for ends in pairwise([rows.start, *marks, rows.stop])] if marks else [rows]
 
     def rows_for(self, threads: int) -> list[Row]:
         """The same rows, cut for another number of threads."""

@@ -1,4 +1,4 @@
-"""Float NCHW tensors into and out of the arena, and the borders of its buffers.
+"""Callers' tensors into and out of the arena, and the borders of its buffers.
 
 The arena starts with a slot for each outside tensor, where the caller puts its address before a run.
 """
@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from visoc.base.arrays import Array
+from visoc.base.arrays import Array, DType
 from visoc.engine import costs
 from visoc.engine.buffers import Buffer, Planes
 from visoc.engine.steps import Work, column_tiles, row_items, sections, share_of_rows
 from visoc.graph.layers import Import, View
 from visoc.simd import (
+    Index,
     Pointer,
     Target,
     Vec,
@@ -27,6 +28,7 @@ from visoc.simd import (
     quantize_lanes,
     target,
     transpose,
+    when,
 )
 from visoc.tensor.blocked import BLOCK, Grid, by_plane, count_planes
 
@@ -61,49 +63,124 @@ def real_channels(start: Pointer, count: int, zero: Vec, gains: Pointer) -> list
 
 
 @dataclass(frozen=True)
+class Form:
+    """How one item of a caller's tensor lies, in elements. Either pixels or channels are neighbours.
+
+    With a `zero`, it holds the engine's own integers about that zero point; without, it holds real values.
+    """
+
+    dtype: DType
+    channel: int
+    row: int
+    pixel: int
+    zero: int | None = None
+
+    @classmethod
+    def plain(cls, grid: Grid) -> "Form":
+        return cls(f32, grid.height * grid.width, grid.width, 1)
+
+    def at(self, start: Pointer, channel: Vec, y: Vec, x: Vec) -> Pointer:
+        return start.view(self.dtype) + (channel * self.channel + y * self.row + x * self.pixel)
+
+
+def _picked(start: Pointer, offsets: list[int]) -> Vec:
+    """The elements at `offsets`, by one load that touches nothing before the first or after the last."""
+    low = min(offsets)
+    span = start.load(low, max(offsets) - low + 1)
+    return span.take(offset - low for offset in offsets) if span.lanes > 1 else span.splat(len(offsets))
+
+
+def _plane_channels(channels: int, plane: Vec) -> Iterator[int]:
+    """Branches on how many channels a plane has."""
+    for count, condition in ((BLOCK, plane < channels // BLOCK), (channels % BLOCK, plane.equals(channels // BLOCK))):
+        if 0 < count <= channels:
+            with when(condition):
+                yield count
+
+
+@dataclass(frozen=True)
 class Quantise:
     channels: int
     out: Grid
     has_gains: bool
+    form: Form
 
     def emit(self, arena: Pointer, weights: Pointer, scratch: Pointer, part: Vec, parts: Vec) -> None:
         numbers, origins, gains = (section.view(i32) for section in sections(weights, 3))
-        source, out, lanes = outside(arena, numbers[0]), self.out, target().lanes
+        source, form, out, lanes = outside(arena, numbers[0]), self.form, self.out, target().lanes
         scale, zero, low, high = numbers.view(f32)[1], numbers[2], numbers[3], numbers[4]
 
-        def read(channel: Vec, y: Vec, x: Vec, count: int) -> Vec:
-            real = source.load((channel.min(self.channels - 1) * out.height + y) * out.width + x, count)
-            return quantize_lanes(real * gains.view(f32)[channel] if self.has_gains else real, scale, zero, low, high)
+        def stored(given: Vec, gain: Vec) -> Vec:
+            if form.zero is not None:
+                return (given.to(i32) + (zero - form.zero)).to(out.dtype)
+            real = given if given.dtype == f32 else given.to(f32)
+            real = real * gain if self.has_gains else real
+            return concat([quantize_lanes(each, scale, zero, low, high).to(out.dtype) for each in real.split(lanes)])
 
-        for plane, y in share_of_rows(count_planes(self.channels), out.height, part, parts):
+        def from_planes(plane: Vec, y: Vec, origin: Pointer) -> None:
+            def read(channel: Vec, x: Vec, count: int) -> Vec:
+                given = form.at(source, channel.min(self.channels - 1), y, x).load(0, count)
+                return stored(given, gains.view(f32)[channel])
+
             for x, count in column_runs(out.width):
-                pixel = out.at(arena + origins[plane], y, x)
+                pixel = out.at(origin, y, x)
                 if out.pixel < BLOCK:
-                    pixel[0] = interleave([read(index(k), y, x, count).to(out.dtype) for k in range(out.pixel)])
+                    pixel[0] = interleave([read(index(k), x, count) for k in range(out.pixel)])
                     continue
                 for first in loop(0, BLOCK, lanes):
-                    channels = [read(plane * BLOCK + first + k, y, x, count) for k in range(lanes)]
+                    channels = [read(plane * BLOCK + first + k, x, count).to(i32) for k in range(lanes)]
                     for k, values in enumerate(transposed(channels, count)):
                         pixel[first + k * BLOCK] = values.to(out.dtype)
+
+        def from_pixels(plane: Vec, y: Vec, origin: Pointer) -> None:
+            for channels in _plane_channels(self.channels, plane):
+                picks = [min(k, channels - 1) for k in range(out.pixel)]
+                close = out.pixel < BLOCK and abs(form.pixel) <= 4
+                for x, count in column_runs(out.width) if close else ((x, 1) for x in loop(out.width)):
+                    offsets = [k * form.pixel + pick * form.channel for k in range(count) for pick in picks]
+                    given = _picked(form.at(source, plane * BLOCK, y, x), offsets)
+                    out.at(origin, y, x)[0] = stored(given, _picked(gains.view(f32) + plane * BLOCK, picks * count))
+
+        for plane, y in share_of_rows(count_planes(self.channels), out.height, part, parts):
+            (from_planes if form.pixel == 1 else from_pixels)(plane, y, arena + origins[plane])
 
 
 @dataclass(frozen=True)
 class Dequantise:
     channels: int
     source: Grid
+    form: Form
 
     def emit(self, arena: Pointer, weights: Pointer, scratch: Pointer, part: Vec, parts: Vec) -> None:
         slot, origins, zeros, gains = (section.view(i32) for section in sections(weights, 4))
-        out, grid, lanes = outside(arena, slot[0]), self.source, target().lanes
-        for plane, y in share_of_rows(count_planes(self.channels), grid.height, part, parts):
+        out, form, grid, lanes = outside(arena, slot[0]), self.form, self.source, target().lanes
+
+        def read(start: Pointer, plane: Vec, first: Index, count: int) -> Vec:
+            """Some channels of one pixel, in 32 bits."""
+            integers = start.load(first, count).to(i32) - zeros[plane]
+            if form.zero is not None:
+                return integers + form.zero
+            return integers.to(f32) * gains.view(f32).load(plane * BLOCK + first, count)
+
+        def write(place: Pointer, values: Vec) -> None:
+            place[0] = values if values.dtype == form.dtype else values.to(form.dtype)
+
+        def to_planes(plane: Vec, y: Vec, origin: Pointer) -> None:
             for first in loop(0, (self.channels - plane * BLOCK).min(BLOCK), lanes):
                 for x, count in column_runs(grid.width):
-                    start = grid.at(arena + origins[plane], y, x) + first
-                    channels = real_channels(start, count, zeros[plane], gains.view(f32) + (plane * BLOCK + first))
+                    start = grid.at(origin, y, x)
+                    pixels = [read(start + k * BLOCK, plane, first, lanes) for k in range(count)]
                     # Lanes past the last channel land on it, and it is written after them.
-                    for k, values in reversed(list(enumerate(channels))):
-                        channel = (plane * BLOCK + first + k).min(self.channels - 1)
-                        out[(channel * grid.height + y) * grid.width + x] = values
+                    for k, values in reversed(list(enumerate(transposed(pixels, lanes)))):
+                        write(form.at(out, (plane * BLOCK + first + k).min(self.channels - 1), y, x), values)
+
+        def to_pixels(plane: Vec, y: Vec, origin: Pointer) -> None:
+            for channels in _plane_channels(self.channels, plane):
+                for x in loop(grid.width):
+                    write(form.at(out, plane * BLOCK, y, x), read(grid.at(origin, y, x), plane, 0, channels))
+
+        for plane, y in share_of_rows(count_planes(self.channels), grid.height, part, parts):
+            (to_planes if form.pixel == 1 else to_pixels)(plane, y, arena + origins[plane])
 
 
 @dataclass(frozen=True)
@@ -138,13 +215,14 @@ def plan_import(task: Import, buffer: Buffer, planes: Planes, slot: int, target:
     scale = np.float32(buffer.tensor.scale).view(np.int32)
     numbers = np.array([slot, scale, buffer.zero, *buffer.range], np.int32)
     gains = by_plane((np.zeros(0) if task.gain is None else task.gain).astype(np.float32))
-    kernel = Quantise(buffer.tensor.shape[0], buffer.grid, task.gain is not None)
+    kernel = Quantise(buffer.tensor.shape[0], buffer.grid, task.gain is not None, Form.plain(buffer.grid))
     return _transfer_work("quantise", kernel, buffer.grid, [numbers, planes.origins, gains], target)
 
 
 def plan_export(view: View, planes: Planes, slot: int, target: Target) -> Work:
     constants = [np.array([slot], np.int32), planes.origins, planes.zeros, by_plane(view.gain.astype(np.float32))]
-    return _transfer_work("dequantise", Dequantise(view.shape[0], planes.grid), planes.grid, constants, target)
+    kernel = Dequantise(view.shape[0], planes.grid, Form.plain(planes.grid))
+    return _transfer_work("dequantise", kernel, planes.grid, constants, target)
 
 
 def plan_border(buffer: Buffer, planes: Planes) -> Work:

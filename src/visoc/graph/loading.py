@@ -12,7 +12,24 @@ from onnx import TensorProto, numpy_helper
 from visoc.base.errors import ArgumentError, ModelError
 from visoc.base.files import PathLike, file_errors
 from visoc.base.limits import MAX_MODEL_BYTES, Size, check_size
+from visoc.graph.integrity import CHECKSUM_KEY, check_weights
 from visoc.graph.ir import OPSET, Graph
+
+_VENDOR_SUFFIXES = {
+    ".hbm": "Horizon", ".bin": "Horizon", ".om": "Ascend", ".wk": "HiSilicon", ".tsmodel": "TsingMicro",
+    ".weight": "TsingMicro", ".rknn": "Rockchip",
+}  # fmt: skip
+_VENDOR_SIGNATURES = {b"IMOD": "Ascend", b"RKNN": "Rockchip"}
+
+
+def _refuse_vendor_binary(source: PathLike | bytes, data: bytes) -> None:
+    """For a file that is no ONNX model."""
+    suffix = "" if isinstance(source, bytes) else Path(source).suffix.lower()
+    if vendor := _VENDOR_SIGNATURES.get(data[:4]) or _VENDOR_SUFFIXES.get(suffix):
+        raise ModelError(
+            f"{'the model' if isinstance(source, bytes) else source} looks like a closed binary for {vendor}'s chips, "
+            "which only they can run; bring the ONNX or Caffe model that it was compiled from"
+        )
 
 
 def read_onnx(source: PathLike | bytes) -> onnx.ModelProto:
@@ -34,6 +51,7 @@ def read_onnx(source: PathLike | bytes) -> onnx.ModelProto:
     except DecodeError:
         model.Clear()
     if not model.graph.output or not model.opset_import:
+        _refuse_vendor_binary(source, data)
         raise ModelError(f"{name} is not an ONNX model, or it is cut short")
     if any(tensor.data_location == TensorProto.EXTERNAL for tensor in _tensors(model.graph)):
         if isinstance(source, bytes):
@@ -42,6 +60,7 @@ def read_onnx(source: PathLike | bytes) -> onnx.ModelProto:
             onnx.load_external_data_for_model(model, str(Path(source).parent))  # refuses paths outside the folder
         except (onnx.checker.ValidationError, OSError, ValueError) as error:
             raise ModelError(f"cannot read the weights that {name} keeps in other files: {error}") from None
+    check_weights(model)
     return model
 
 
@@ -145,4 +164,5 @@ def import_graph(model: onnx.ModelProto) -> Graph:
         for length in graph.types[name].tensor_type.shape.dim:
             if length.dim_value < 0:  # how some exporters write a free length
                 length.Clear()
+    graph.metadata.pop(CHECKSUM_KEY, None)  # it holds for the file alone
     return graph

@@ -1,54 +1,57 @@
 """A loaded model."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import overload
+from pathlib import Path
+from typing import Self, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 from onnx import helper
 
-from visoc.base.arrays import Array, DType, address
+from visoc.base.arrays import Array, address, release_free_memory
 from visoc.base.errors import ArgumentError, ModelError
 from visoc.base.files import PathLike, check_outputs, write_bytes
 from visoc.base.threads import thread_budget
 from visoc.engine.plan import Workspace
+from visoc.graph.integrity import CHECKSUM_KEY, checksum
 from visoc.graph.ir import Graph
+from visoc.graph.names import find_tensors, inner_tensors
 from visoc.heads.decoder import Decoder
 from visoc.heads.kernels import Classify, Detect
 from visoc.heads.maps import BINDING, MapLayout
 from visoc.heads.result import Result
+from visoc.heads.spec import HeadSpec
 from visoc.image.frame import Frame, check_frame
-from visoc.image.preprocess import Destination, Preprocess
+from visoc.image.placement import Placement
+from visoc.image.preprocess import Destination
 from visoc.image.tensor_kernel import Quantisation
+from visoc.runtime.binding import Binding, Options
 from visoc.runtime.network import Network
+from visoc.runtime.ports import Port as Port
 from visoc.runtime.recipe import Recipe
+from visoc.runtime.session import Session
+from visoc.runtime.sharing import share_integers
+from visoc.runtime.stepping import Segment, Stepper, list_segments
+from visoc.runtime.tracing import span
 from visoc.simd import Target
 from visoc.tensor.blocked import BLOCK
+
+_log = logging.getLogger(__name__)
 
 Region = Sequence[float]
 Regions = Iterable[Region] | Array
 
 
 @dataclass(frozen=True)
-class Port:
-    """An input or output. A length that is free is None, and so is the shape or type where nothing is known."""
+class Memory:
+    """In bytes. `weights` and `arena` are the engine's, which needs one arena for each call that runs at a time."""
 
-    name: str
-    shape: tuple[int | None, ...] | None
-    dtype: DType | None
-
-    @classmethod
-    def of(cls, graph: Graph, name: str) -> "Port":
-        element = graph.types[name].tensor_type.elem_type if name in graph.types else 0
-        return cls(name, graph.dimensions(name), helper.tensor_dtype_to_np_dtype(element) if element else None)
-
-    def accepts(self, shape: tuple[int, ...]) -> bool:
-        if self.shape is None:
-            return True
-        return len(shape) == len(self.shape) and all(
-            own in (None, given) for own, given in zip(self.shape, shape, strict=True)
-        )
+    weights: int
+    weights_are_shared: bool  # with other processes
+    arena: int
+    float_weights: int  # of the layers outside the engine; ONNX Runtime keeps a copy of its own
 
 
 class Model:
@@ -63,9 +66,8 @@ class Model:
         target: Target | None = None,
         made_from: Sequence[PathLike] = (),
     ) -> None:
-        self.graph, self.recipe, self.threads, self.made_from = graph, recipe, thread_budget(threads), made_from
-        self.inputs = [Port.of(graph, name) for name in graph.inputs]
-        self.outputs = [Port.of(graph, name) for name in graph.outputs]
+        self.recipe, self.threads, self.made_from = recipe, thread_budget(threads), made_from
+        self.name = Path(made_from[0]).name if made_from else "model"
         self.preprocess = recipe.preprocess.build() if recipe.preprocess else None
         self.decoder: Decoder | None = None
         if self.preprocess:
@@ -77,10 +79,28 @@ class Model:
             if recipe.head.kind != "raw":
                 shapes = {name: graph.shape(name) for name in recipe.head.tensors if graph.is_float(name)}
                 self.decoder = Decoder(recipe.head, shapes, self.preprocess.size, recipe.labels, target)
-        self.network = Network(graph, recipe.head.tensors if self.decoder else (), self.threads, target)
+        network = Network(graph, recipe.head.tensors if self.decoder else (), self.threads, target, shared=not target)
+        if network.plan and not target:
+            graph.constants |= share_integers(graph.constants)
+        self._loaded: tuple[Graph, Network] | None = graph, network
+        self.inputs = [Port.of(graph, name, network.plan) for name in graph.inputs]
+        self.outputs = [Port.of(graph, name, network.plan) for name in graph.outputs]
         self.direct_input, self.direct_head = self._find_direct_input(), self._find_direct_head()
-        wanted = [] if self.direct_head else recipe.head.tensors if self.decoder else graph.outputs
-        self.schedule = self.network.schedule(wanted, body_only=bool(self.decoder), prefilled=bool(self.direct_input))
+        self._wanted = [] if self.direct_head else recipe.head.tensors if self.decoder else graph.outputs
+        _log.debug("loaded %s: %d segment(s), %s", self.name, len(network.segments), self.memory)
+
+    def _parts(self) -> tuple[Graph, Network]:
+        if loaded := self._loaded:
+            return loaded
+        raise ModelError("the model is closed")
+
+    @property
+    def graph(self) -> Graph:
+        return self._parts()[0]
+
+    @property
+    def network(self) -> Network:
+        return self._parts()[1]
 
     def _find_direct_input(self) -> tuple[Destination, int] | None:
         """Where in the arena, and in what form, preprocessing can write the engine's own input."""
@@ -100,25 +120,36 @@ class Model:
         layouts = [MapLayout(b.tensor.shape[0], b.grid, b.plane_bytes // b.grid.dtype.itemsize) for b, _ in kept]
         return self.decoder.kernel(layouts), np.array([(b.origin(), gain, b.zero) for b, gain in kept], BINDING)
 
-    def forward(self, *inputs: ArrayLike) -> list[Array]:
-        """The original model's outputs for its inputs. A model made for one picture also takes a batch of any size."""
-        if len(inputs) != len(self.inputs):
-            raise ArgumentError(f"the model has {len(self.inputs)} input(s), but {len(inputs)} were given")
-        arrays = [_as_array(value, port) for value, port in zip(inputs, self.inputs, strict=True)]
-        pairs = list(zip(arrays, self.inputs, strict=True))
-        if all(port.accepts(array.shape) for array, port in pairs):
-            tensors = self.network.run({port.name: array for array, port in pairs})
-            return [tensors[port.name] for port in self.outputs]
-        for array, port in pairs:
-            if not (
-                array.ndim
-                and array.size
-                and array.shape[:1] == arrays[0].shape[:1]
-                and port.accepts((1, *array.shape[1:]))
-            ):
-                raise ArgumentError(f"the input {port.name!r} must have the shape {port.shape}, not {array.shape}")
-        items = [self.forward(*(array[k : k + 1] for array in arrays)) for k in range(len(arrays[0]))]
-        return [np.concatenate([np.atleast_1d(part) for part in parts]) for parts in zip(*items, strict=True)]
+    def forward(self, *inputs: ArrayLike | Frame, **options: Unpack[Options]) -> list[Array]:
+        """The original model's outputs for its inputs. A model made for one picture also takes a batch of any size.
+
+        A frame goes through the recipe's preprocessing. The options are those of `bind`.
+        """
+        if options or not self._fit_as_they_are(inputs):
+            return Binding(self, inputs, options)()
+        with span("model", self.name):
+            tensors = self.network.run(self._feeds(inputs))
+        return [tensors[port.name] for port in self.outputs]
+
+    def _fit_as_they_are(self, inputs: Sequence[object]) -> bool:
+        return len(inputs) == len(self.inputs) and all(
+            isinstance(array, np.ndarray)
+            and array.dtype == port.dtype
+            and array.flags.c_contiguous
+            and port.accepts(array.shape)
+            for array, port in zip(inputs, self.inputs, strict=True)
+        )
+
+    def _feeds(self, inputs: Sequence[object]) -> dict[str, Array]:
+        return {port.name: port.convert(value) for port, value in zip(self.inputs, inputs, strict=True)}
+
+    def bind(self, *inputs: ArrayLike | Frame, **options: Unpack[Options]) -> Binding:
+        """A function that runs the model on whatever these buffers hold when it is called, and copies none of them.
+
+        `out` has the outputs' buffers. `layout` and `output_layout` are "nchw", "nhwc" or "padded". With `quantized`
+        the inputs are the engine's own integers, as the ports describe them, and with `raw` the outputs are.
+        """
+        return Binding(self, inputs, options)
 
     @overload
     def predict(self, frame: Frame, threshold: float = ..., *, roi: Region | None = ...) -> Result: ...
@@ -134,27 +165,29 @@ class Model:
         `threshold` is a detection's least score. Results are in pixels of the frame.
         """
         check_frame(frame)
-        if not self.preprocess:
-            raise ModelError("the model has no recipe for pictures; name a preset when you load or compile it")
         if rois is not None and (roi is not None or not isinstance(rois, Iterable)):
             raise ArgumentError("give either roi, one region, or rois, a list of them")
-        with self.network.workspaces() as spaces:
+        with span("model", self.name), self.network.workspaces() as spaces:
             if rois is None:
-                return self._predict(spaces, self.preprocess, frame, threshold, roi)
+                return self._predict(spaces, frame, threshold, roi)
             regions = rois.tolist() if isinstance(rois, np.ndarray) else rois
-            return [self._predict(spaces, self.preprocess, frame, threshold, region) for region in regions]
+            return [self._predict(spaces, frame, threshold, region) for region in regions]
 
-    def _predict(
-        self, spaces: list[Workspace], preprocess: Preprocess, frame: Frame, threshold: float, roi: Region | None
-    ) -> Result:
-        if self.direct_input:
+    def feed(self, spaces: list[Workspace], frame: Frame, roi: Region | None) -> tuple[dict[str, Array], Placement]:
+        """Preprocess a frame into the network's feeds; or, where it can be, straight into the arena."""
+        if not self.preprocess:
+            raise ModelError("the model has no recipe for pictures; name a preset when you load or compile it")
+        if self.direct_input and spaces:
             destination, offset = self.direct_input
-            feeds, placement = {}, preprocess.write(frame, roi, destination, address(spaces[0].arena) + offset)
-        else:
-            tensor, placement = preprocess(frame, roi=roi)
-            batch = self.graph.shape(self.inputs[0].name)[0]
-            feeds = {self.inputs[0].name: _as_array(tensor if batch == 1 else tensor.repeat(batch, 0), self.inputs[0])}
-        tensors = self.network.run_in(spaces, feeds, self.schedule)
+            return {}, self.preprocess.write(frame, roi, destination, address(spaces[0].arena) + offset)
+        tensor, placement = self.preprocess(frame, roi=roi)
+        batch = self.graph.shape(self.inputs[0].name)[0]
+        return self._feeds([tensor if batch == 1 else tensor.repeat(batch, 0)]), placement
+
+    def _predict(self, spaces: list[Workspace], frame: Frame, threshold: float, roi: Region | None) -> Result:
+        network, (feeds, placement) = self.network, self.feed(spaces, frame, roi)
+        schedule = network.schedule(self._wanted, body_only=bool(self.decoder), prefilled=not feeds)
+        tensors = network.run_in(spaces, feeds, schedule)
         if not self.decoder:
             return Result("outputs", outputs=[tensors[port.name] for port in self.outputs])
         if self.direct_head:
@@ -162,17 +195,52 @@ class Model:
             return self.decoder.decode(kernel, address(spaces[0].arena), bindings, threshold, placement)
         return self.decoder.decode_floats(tensors, threshold, placement)
 
+    @property
+    def segments(self) -> list[Segment]:
+        return list_segments(*self._parts())
+
+    def start(self, *inputs: ArrayLike | Frame) -> Stepper:
+        """A pass over these inputs that runs one segment at a time, as the caller says."""
+        if len(inputs) != len(self.inputs):
+            raise ArgumentError(f"the model has {len(self.inputs)} input(s), but {len(inputs)} were given")
+        feeds = self.feed([], inputs[0], None)[0] if inputs and isinstance(inputs[0], Frame) else self._feeds(inputs)
+        return Stepper(*self._parts(), feeds)
+
+    @property
+    def tensor_names(self) -> list[str]:
+        """The inner tensors, in the order that they are made, under the names that the float model gave them."""
+        return inner_tensors(self.graph)
+
+    def until(self, *names: str) -> "Model":
+        """The model up to these tensors or layers, which become its outputs. It has the same preprocessing."""
+        graph = self.graph.cut(self.graph.inputs, dict.fromkeys(find_tensors(self.graph, names)))
+        recipe = self.recipe.model_copy(update={"head": HeadSpec(), "labels": ()})
+        return Model(graph, recipe, threads=self.threads, made_from=self.made_from)
+
+    @property
+    def memory(self) -> Memory:
+        network, plan = self.network, self.network.plan
+        graphs = [part.graph for part in network.segments if isinstance(part, Session)]
+        floats = sum(value.nbytes for graph in graphs for value in graph.constants.values())
+        if not plan:
+            return Memory(0, False, 0, floats)
+        arena = (plan.buffers.arena_bytes + self.threads * plan.scratch_bytes) * network.batch
+        return Memory(plan.weights.nbytes, not plan.weights.flags.writeable, arena, floats)
+
     def save(self, path: PathLike) -> None:
         """Write a standard ONNX file that carries the recipe. No file that the model was made from is replaced."""
         check_outputs([path], self.made_from)
         model = self.graph.to_onnx()
-        helper.set_model_props(model, self.graph.metadata | self.recipe.to_metadata())
+        helper.set_model_props(model, self.graph.metadata | self.recipe.to_metadata() | {CHECKSUM_KEY: checksum(model)})
         write_bytes(path, model.SerializeToString(deterministic=True))
 
+    def close(self) -> None:
+        """Free the weights and arenas, as soon as the calls that are running have ended."""
+        self._loaded = None
+        release_free_memory()
 
-def _as_array(value: ArrayLike, port: Port) -> Array:
-    try:
-        array = np.asarray(value)
-        return array.astype(port.dtype or array.dtype, casting="same_kind", copy=False)
-    except (TypeError, ValueError):
-        raise ArgumentError(f"the input {port.name!r} must be an array of {port.dtype}") from None
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -5,6 +5,8 @@ import os
 import threading
 import time
 from collections import defaultdict, deque
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
@@ -13,6 +15,7 @@ from visoc.base.files import PathLike, write_bytes
 Level = Literal["task", "model", "segment", "layer"]
 
 _MOST_SPANS = 1_000_000
+_NOTHING = nullcontext()
 
 traces: list["Trace"] = []  # those that record now
 
@@ -70,9 +73,22 @@ class Trace:
 
 def record(level: Level, name: str, start: float, **facts: Any) -> None:
     """Add a span that ends now."""
-    span = Span(level, name, start, time.perf_counter() - start, threading.current_thread().name, facts)
+    ended = Span(level, name, start, time.perf_counter() - start, threading.current_thread().name, facts)
     for trace in traces.copy():
-        trace.spans.append(span)
+        trace.spans.append(ended)
+
+
+@contextmanager
+def _recorded(level: Level, name: str, facts: dict[str, Any]) -> Iterator[None]:
+    start = time.perf_counter()
+    try:
+        yield
+    finally:
+        record(level, name, start, **facts)
+
+
+def span(level: Level, name: str, **facts: Any) -> AbstractContextManager[None]:
+    return _recorded(level, name, facts) if traces else _NOTHING
 
 
 def call_name(call: object) -> str:
