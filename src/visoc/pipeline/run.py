@@ -1,121 +1,44 @@
-"""The simplest pipeline: frames in order through one model, into sinks.
+"""The simplest pipeline: sources through one model, into JSON Lines and annotated files."""
 
-One thread decodes, a pool infers whole frames side by side, and the caller's thread writes. Whichever of them
-works holds one of `threads` permits, so cores go to the stage that needs them and are never oversubscribed.
-"""
-
-import logging
-import queue
-import threading
 import time
-from collections import Counter, defaultdict
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from visoc.base.errors import FileError, MediaError, ModelError
+from visoc.base.errors import ArgumentError, MediaError
 from visoc.base.files import PathLike
 from visoc.base.progress import track
-from visoc.base.threads import thread_budget
-from visoc.codec.addresses import is_address
+from visoc.codec.addresses import is_live
 from visoc.codec.sources import Source
-from visoc.codec.stills import read_image
 from visoc.codec.video_reader import read_video
-from visoc.compiler.importing import fitting_presets
-from visoc.heads.result import Result
-from visoc.pipeline.sinks import Item, MediaSink, Sink, check_paths, json_lines, output_paths
+from visoc.pipeline.item import Item
+from visoc.pipeline.lines import result_line
+from visoc.pipeline.outputs import AnnotatedFiles
+from visoc.pipeline.pipeline import Pipeline
+from visoc.pipeline.sinks import JsonLines, SinkLike
+from visoc.pipeline.stages import Infer
 from visoc.runtime.model import Model
 
-_log = logging.getLogger(__name__)
-
-_POLL_SECONDS = 0.1
-_CORES_PER_CODEC_THREAD = 3
+_POLL_SECONDS = 0.2
 
 
 @dataclass
 class Summary:
     """`stages` has the seconds that each stage worked. They overlap, so they add up to more than `seconds`."""
 
-    frames: int = 0
-    seconds: float = 0
-    unreadable: int = 0
-    stages: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    labels: Counter[str] = field(default_factory=Counter)
+    frames: int
+    seconds: float
+    unreadable: int
+    dropped: int
+    stages: dict[str, float]
+    labels: Counter[str]
 
 
-class _Run:
-    def __init__(self, model: Model, sources: Sequence[Source], threshold: float, threads: int) -> None:
-        self._model, self._sources, self._threshold, self._threads = model, sources, threshold, threads
-        self.summary, self.codec_threads = Summary(), max(1, threads // _CORES_PER_CODEC_THREAD)
-        self._permits, self._lock, self._stopping = threading.Semaphore(threads), threading.Lock(), threading.Event()
-        self._waiting: queue.Queue[tuple[Item, Future[Result]] | BaseException | None] = queue.Queue(threads + 2)
-
-    @contextmanager
-    def working(self, stage: str, permit: bool = True) -> Iterator[None]:
-        with self._permits if permit else ExitStack():
-            start = time.perf_counter()
-            yield
-            with self._lock:
-                self.summary.stages[stage] += time.perf_counter() - start
-
-    def _frames(self, source: Source) -> Generator[Item]:
-        if source.is_picture:
-            with self.working("decode"):
-                frame = read_image(source.location)
-            yield Item(source, 0, None, frame)
-            return
-        with read_video(source.location, threads=self.codec_threads) as video:
-            number = 0
-            while True:
-                with self.working("decode", permit=not video.live):  # a camera's reader mostly waits
-                    following = next(video, None)
-                if following is None:
-                    return
-                yield Item(source, number, video.rate, following)
-                number += 1
-
-    def _infer(self, item: Item) -> Result:
-        with self.working("infer"):
-            return self._model.predict(item.frame, self._threshold)
-
-    def _send(self, message: tuple[Item, Future[Result]] | BaseException | None) -> bool:
-        while not self._stopping.is_set():
-            with suppress(queue.Full):
-                self._waiting.put(message, timeout=_POLL_SECONDS)
-                return True
-        return False
-
-    def _read(self, pool: ThreadPoolExecutor) -> None:
-        try:
-            for source in self._sources:
-                try:
-                    with closing(self._frames(source)) as items:
-                        if not all(self._send((item, pool.submit(self._infer, item))) for item in items):
-                            return
-                except (MediaError, FileError) as error:
-                    if not source.folder:
-                        raise
-                    _log.error("%s", error)  # one bad file does not stop a folder
-                    self.summary.unreadable += 1
-            self._send(None)
-        except BaseException as error:
-            self._send(error)
-
-    def results(self) -> Generator[tuple[Item, Result]]:
-        pool = ThreadPoolExecutor(self._threads, "visoc-infer")
-        reader = threading.Thread(target=self._read, args=(pool,), name="visoc-decode", daemon=True)
-        reader.start()
-        try:
-            while message := self._waiting.get():
-                if isinstance(message, BaseException):
-                    raise message
-                yield message[0], message[1].result()
-        finally:
-            self._stopping.set()
-            pool.shutdown(cancel_futures=True)
-            reader.join(1)  # it may be waiting for a camera
+class _PlainLines(JsonLines):
+    def line(self, item: Item) -> str:
+        return result_line(item.source, item.number, item.original, item.result)
 
 
 def _count_frames(sources: Sequence[Source]) -> int | None:
@@ -127,6 +50,13 @@ def _count_frames(sources: Sequence[Source]) -> int | None:
     return None
 
 
+def _finished_frames(pipeline: Pipeline) -> Iterator[int]:
+    shown, done = 0, False
+    while not done:
+        done = pipeline.wait(_POLL_SECONDS)
+        yield from range(shown, shown := sum(status.frames for status in pipeline.status().values()))
+
+
 def run(
     model: Model,
     sources: Sequence[Source],
@@ -136,28 +66,43 @@ def run(
     threshold: float = 0.25,
     threads: int | None = None,
 ) -> Summary:
-    """Frames run side by side, so load the model with one thread. Ctrl-C is how a live source ends well."""
-    if not model.preprocess:
-        raise ModelError(f"the model does not say what kind it is, so name a preset: {fitting_presets(model.graph)}")
-    paths = output_paths(output, sources) if output else {}
-    check_paths(
-        [*dict.fromkeys(paths.values()), *([json] if json and str(json) != "-" else [])], sources, model.made_from
-    )
-    job, start = _Run(model, sources, threshold, thread_budget(threads)), time.perf_counter()
-    summary, live = job.summary, any(is_address(source.location) for source in sources)
-    with ExitStack() as stack:
-        sinks: dict[str, Sink] = {"write JSON": json_lines(json, stack)} if json else {}
-        if output:
-            sinks["draw and encode"] = MediaSink(paths, Path(output) not in paths.values(), job.codec_threads, stack)
-        total = _count_frames(sources)
-        with suppress(*[KeyboardInterrupt] * live), closing(job.results()) as results:
-            for item, result in track(results, "Running", total):
-                for stage, sink in sinks.items():
-                    with job.working(stage, permit=stage != "write JSON"):
-                        sink(item, result)
-                summary.frames += 1
-                summary.labels.update(result.labels[: 1 if result.kind == "classes" else None].tolist())
-        if not summary.frames:
+    """Files go through in order, and each stream beside them. Ctrl-C is how a stream ends well.
+
+    Frames run side by side, so load the model with one thread.
+    """
+    streams = [[source] for source in sources if is_live(source.location)]
+    files = [source for source in sources if not is_live(source.location)]
+    cameras = [files, *streams] if files else streams
+    found = [Counter[str]() for _ in cameras]
+    stages, pipeline = [Infer(model, threshold=threshold)], Pipeline(threads=threads)
+    sinks: list[SinkLike] = [_PlainLines(Path(json), replace=True)] if json else []
+    if output:
+        sinks.append(media := AnnotatedFiles(output, sources))
+        if len(cameras) > 1 and not media.in_folder:
+            raise ArgumentError(f"{output} cannot hold sources that run side by side; name a folder")
+    for own, labels in zip(cameras, found, strict=True):
+
+        def count(item: Item, labels: Counter[str] = labels) -> None:
+            assert item.result is not None
+            labels.update(item.result.labels[: 1 if item.result.kind == "classes" else None].tolist())
+
+        pipeline.add_camera(own, stages=stages, sinks=[*sinks, count], required=True)
+
+    start = time.perf_counter()
+    with pipeline:
+        with suppress(*[KeyboardInterrupt] * bool(streams)):
+            for _ in track(_finished_frames(pipeline), "Running", _count_frames(sources)):
+                pass
+        if not any(status.frames for status in pipeline.status().values()):
             raise MediaError("no frame could be read")
-    summary.seconds = time.perf_counter() - start
-    return summary
+    statuses, seconds = pipeline.status().values(), dict[str, float]()
+    for status in statuses:
+        seconds |= {name: seconds.get(name, 0) + spent for name, spent in status.seconds.items() if name != "count"}
+    return Summary(
+        sum(status.frames for status in statuses),
+        time.perf_counter() - start,
+        sum(camera.feed.unreadable for camera in pipeline.cameras),
+        sum(status.dropped for status in statuses),
+        seconds,
+        sum(found, Counter()),
+    )

@@ -1,132 +1,132 @@
-"""Where results go. Every file appears whole when the run ends well, and not at all otherwise."""
+"""Where a channel's frames and results go: what all sinks share, JSON Lines, and a user's function."""
 
-import json
+from __future__ import annotations
+
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import KW_ONLY, dataclass
+from io import FileIO
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from visoc.base.errors import ArgumentError
-from visoc.base.files import PathLike, atomic_path, check_outputs, file_errors
-from visoc.codec.addresses import is_address
-from visoc.codec.sources import Source
-from visoc.codec.stills import PICTURE_SUFFIXES, write_image
-from visoc.codec.video_writer import CONTAINERS, VideoWriter, write_video
-from visoc.heads.result import Result
-from visoc.image.draw import Canvas, class_color
-from visoc.image.frame import Frame
+from visoc.base.files import PathLike, atomic_path, file_errors
+from visoc.pipeline.arguments import Checked, SettingError
+from visoc.pipeline.item import Item
+from visoc.pipeline.legs import Mode, Step
+from visoc.pipeline.lines import result_line
+from visoc.pipeline.stages import function_name
 
-_CLASSES_SHOWN = 3
-_STILLS_PER_SECOND = 1
-
-
-@dataclass(frozen=True)
-class Item:
-    """A frame on its way. `number` counts within its source; `rate` is the source's frames a second."""
-
-    source: Source
-    number: int
-    rate: float | None
-    frame: Frame
+if TYPE_CHECKING:
+    from visoc.pipeline.channel import Channel
+    from visoc.pipeline.pipeline import Pipeline
 
 
-Sink = Callable[[Item, Result], None]
+class Sink(Checked):
+    """Many channels can share one sink."""
+
+    def outputs(self) -> Sequence[PathLike]:
+        """The files that it will write to although they may exist."""
+        return ()
+
+    def open(self, pipeline: Pipeline) -> AbstractContextManager[object]:
+        """What lasts until the pipeline ends. It sees the error that ended it, if any."""
+        return nullcontext()
+
+    def attach(self, channel: Channel) -> AbstractContextManager[Step]:
+        """What lasts until one channel ends."""
+        raise NotImplementedError
 
 
-def annotated(frame: Frame, result: Result) -> Frame:
-    """A copy of the frame with the result drawn on it."""
-    if not len(result):
-        return frame
-    canvas = Canvas(copy := frame.copy())
-    captions = [f"{label} {score:.2f}" for label, score in zip(result.labels, result.scores, strict=True)]
-    colors = [class_color(number) for number in result.classes.tolist()]
-    for row, box in enumerate(result.boxes):
-        canvas.box(box, colors[row])
-        for point in result.points[row] if result.points is not None else ():
-            canvas.dot(point, colors[row])
-    if result.kind == "classes":
-        corners = [(0, row * canvas.line_height) for row in range(min(len(result), _CLASSES_SHOWN))]
-    else:
-        corners = [(round(x), round(y) - canvas.line_height) for x, y in result.boxes[:, :2].tolist()]
-    for row in reversed(range(len(corners))):  # over all lines, and the best on top
-        canvas.caption(captions[row], *corners[row], colors[row])
-    return copy
+SinkLike = Sink | Callable[[Item], Any]
 
 
-def json_lines(path: PathLike, stack: ExitStack) -> Sink:
-    """One line for each frame, to a file or, for "-", to standard output."""
-    if str(path) == "-":
-        file = sys.stdout
-    else:
-        temporary = stack.enter_context(atomic_path(path))
-        stack.enter_context(file_errors(path, "write"))
-        file = stack.enter_context(temporary.open("w", encoding="utf-8"))
+def sink_step(name: str, write: Callable[[Item], object], mode: Mode) -> Step:
+    def run(item: Item) -> Item:
+        write(item)
+        return item
 
-    def write(item: Item, result: Result) -> None:
-        (width, height), time = item.frame.size, item.frame.time
-        line = {
-            "source": item.source.name,
-            "frame": item.number,
-            "time": time and round(time, 6),
-            "width": width,
-            "height": height,
-        }
-        print(json.dumps(line | result.to_json()), file=file, flush=True)
-
-    return write
+    return Step(name, run, mode)
 
 
-def output_paths(path: PathLike, sources: Sequence[Source]) -> dict[Source, Path]:
-    """The file that each source's annotated frames go to: `path` itself, or a file in it if it names a folder."""
-    output = Path(path)
-    if output.suffix.lower() in CONTAINERS and not output.is_dir():
-        return dict.fromkeys(sources, output)
-    if output.suffix and not output.is_dir() and not str(path).endswith(("/", "\\")):
-        if output.suffix.lower() not in PICTURE_SUFFIXES:
-            raise ArgumentError(f"cannot tell what to write from the name {path}; use .mp4, .jpg, .png or a folder")
-        if len(sources) > 1 or not sources[0].is_picture:
-            raise ArgumentError(f"{path} holds one picture, but the input has many; name a folder or an .mp4")
-        return {sources[0]: output}
-    paths: dict[Source, Path] = {}
-    taken = set()
-    for source in sources:
-        own = Path("stream" if is_address(source.location) else source.location)
-        name = own.relative_to(source.folder) if source.folder else Path(own.name)
-        unique = name = name if source.is_picture else name.with_suffix(".mp4")
-        copies = 1
-        while str(unique).casefold() in taken:
-            copies += 1
-            unique = name.with_stem(f"{name.stem}-{copies}")
-        taken.add(str(unique).casefold())
-        paths[source] = output / unique
-    return paths
+@dataclass(eq=False)
+class Callback(Sink):
+    """A user's function of an `Item`. Each channel calls it in order, on that channel's thread."""
+
+    function: Callable[[Item], Any]
+
+    def attach(self, channel: Channel) -> AbstractContextManager[Step]:
+        return nullcontext(sink_step(function_name(self.function), self.function, "thread"))
 
 
-def check_paths(outputs: Sequence[PathLike], sources: Sequence[Source], others: Sequence[PathLike]) -> None:
-    check_outputs(outputs, [*others, *(source.location for source in sources if not is_address(source.location))])
+def as_sink(given: SinkLike) -> Sink:
+    if isinstance(given, Sink):
+        return given
+    if isinstance(given, type) or not callable(given):
+        raise SettingError(("sinks",), 'each should be a sink such as JsonLines("found.jsonl"), or a function')
+    return Callback(given)
 
 
-class MediaSink:
-    """Annotated pictures and videos. A file of a folder is finished as soon as its source is."""
+@dataclass(eq=False)
+class JsonLines(Sink):
+    """A line for each frame, added to a file as it comes, or to standard output for "-".
 
-    def __init__(self, paths: dict[Source, Path], in_folder: bool, threads: int, stack: ExitStack) -> None:
-        self._paths, self._in_folder, self._threads = paths, in_folder, threads
-        self._open = stack.enter_context(ExitStack())
-        self._video: tuple[Path, VideoWriter] | None = None
+    With `replace`, the file is a new one that appears only if the pipeline ends well.
+    """
 
-    def __call__(self, item: Item, result: Result) -> None:
-        path, frame = self._paths[item.source], annotated(item.frame, result)
-        if self._video and self._video[0] != path:
-            self._open.close()
-            self._video = None
-        if self._in_folder:
-            with file_errors(path.parent, "make the folder"), suppress(FileExistsError):
-                path.parent.mkdir(parents=True)
-        if path.suffix.lower() not in CONTAINERS:
-            write_image(path, frame)
+    path: Path = Path("-")
+    _: KW_ONLY
+    replace: bool = False
+    skip_empty: bool = False
+
+    def outputs(self) -> Sequence[PathLike]:
+        return [] if str(self.path) == "-" else [self.path]
+
+    @contextmanager
+    def open(self, pipeline: Pipeline) -> Iterator[None]:
+        self._lock = threading.Lock()
+        self._file: FileIO | None = None
+        with ExitStack() as stack:
+            if self.outputs():
+                path = stack.enter_context(atomic_path(self.path)) if self.replace else self.path
+                with file_errors(self.path, "write"):
+                    self._file = stack.enter_context(FileIO(path, "a"))
+            elif sys.stdout and sys.stdout is sys.__stdout__:
+                # Python cannot exit while a thread waits inside its buffer for a pipe that nobody reads.
+                sys.stdout.flush()
+                self._file = stack.enter_context(FileIO(sys.stdout.fileno(), "w", closefd=False))
+            yield
+
+    def line(self, item: Item) -> str:
+        names = {"camera": item.camera, "channel": item.channel}
+        clock = {"clock": round(item.clock, 3)} if item.live else {}
+        return result_line(item.source, item.number, item.original, item.result, **names, **clock)
+
+    def _append(self, file: FileIO, data: bytes) -> None:
+        written = 0
+        try:
+            while written < len(data):
+                written += file.write(data[written:]) or 0
+        except OSError as error:
+            if isinstance(error, BrokenPipeError) and not self.outputs():
+                raise
+            if written:
+                with suppress(OSError):
+                    file.truncate(file.tell() - written)  # leave no half line
+            with file_errors(self.path if self.outputs() else "standard output", "write"):
+                raise
+
+    def _write(self, item: Item) -> None:
+        if self.skip_empty and not item.result:
             return
-        if not self._video:
-            writer = write_video(path, rate=item.rate or _STILLS_PER_SECOND, threads=self._threads)
-            self._video = path, self._open.enter_context(writer)
-        self._video[1].write(frame)
+        text = self.line(item)
+        with self._lock:
+            if self._file:
+                self._append(self._file, text.encode())
+            else:
+                sys.stdout.write(text)
+                sys.stdout.flush()
+
+    def attach(self, channel: Channel) -> AbstractContextManager[Step]:
+        return nullcontext(sink_step("write JSON", self._write, "thread"))

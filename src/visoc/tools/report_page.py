@@ -9,7 +9,7 @@ from PIL import Image
 
 from visoc.heads.result import Result
 from visoc.image.frame import Frame
-from visoc.pipeline.sinks import annotated
+from visoc.pipeline.drawing import annotated
 from visoc.tools.analysis import Analysis, LayerReport
 
 COLUMNS = ("layer", "runs on", "precision", "algorithm", "output", "own error", "accumulated", "ms")

@@ -1,0 +1,183 @@
+"""The nodes that do work. A leg is a run of steps that need the same kind of thread."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from visoc.base.errors import Error, FileError, MediaError
+from visoc.pipeline.flow import Queue
+from visoc.pipeline.item import Item
+from visoc.pipeline.meter import Meter
+from visoc.runtime.device import Device
+
+T = TypeVar("T")
+
+# parallel: on the device, many frames at once. serial: on the device, a frame at a time and in order.
+# thread: in order on the channel's own thread, where waiting holds up no core.
+Mode = Literal["parallel", "serial", "thread"]
+
+_DEPTH = 4
+
+
+class PipelineError(Error, RuntimeError):
+    """A stage or sink failed, or the pipeline is in no state for what was asked."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """`run` gives the item to go on with, or None to leave it out. `infers` marks the work that may have to wait."""
+
+    name: str
+    run: Callable[[Item], Item | None]
+    mode: Mode
+    infers: bool = False
+
+
+@dataclass(frozen=True)
+class Crew:
+    """What the nodes of one running channel share."""
+
+    device: Device
+    lock: threading.RLock
+    meter: Meter
+    priority: int
+    fail: Callable[[BaseException], None]
+
+    def timed(self, name: str, function: Callable[..., T], *arguments: Any) -> T:
+        start = time.perf_counter()
+        value = function(*arguments)
+        spent = time.perf_counter() - start
+        with self.lock:
+            self.meter.seconds[name] += spent
+        return value
+
+    def work(self, name: str, urgent: bool, function: Callable[..., T], *arguments: Any) -> T:
+        """Wait while the device calls `function`."""
+        value: T = self.device.submit(self.timed, name, function, *arguments, priority=self.priority + urgent).result()
+        return value
+
+    def run_steps(self, steps: Sequence[Step], item: Item) -> Item | None:
+        for step in steps:
+            try:
+                if step.mode == "serial":
+                    following = self.work(step.name, item.live and not step.infers, step.run, item)
+                else:
+                    following = self.timed(step.name, step.run, item)
+            except BaseException as error:
+                self.fail(_blamed(error, step, item))
+                return None
+            if following is None:
+                return None
+            item = following
+        return item
+
+
+def _blamed(error: BaseException, step: Step, item: Item) -> BaseException:
+    if isinstance(error, FileError | MediaError | BrokenPipeError | MemoryError) or not isinstance(error, Exception):
+        return error  # these say enough
+    cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    blamed = PipelineError(f"{item.channel}: {step.name} failed on frame {item.number}: {cause}")
+    blamed.__cause__ = error
+    return blamed
+
+
+@dataclass(slots=True)
+class _Flight:
+    item: Item | None = None
+    landed: bool = False
+
+
+class ParallelLeg(Queue):
+    """Runs frames side by side on the device, and sends them on in order.
+
+    It keeps one turn in the device's queue, and a turn picks its frame only when it starts. So channels take turns
+    whatever their rates, and a frame does not age while its channel waits for a core.
+    """
+
+    def __init__(self, crew: Crew, steps: Sequence[Step], first: bool) -> None:
+        super().__init__(crew.lock, crew.meter, _DEPTH)
+        self._crew, self._steps, self._width = crew, steps, crew.device.cores + 1
+        # Live frames that only need scaling, or that are half done, go before new inferences.
+        self._urgent = not (first and any(step.infers for step in steps))
+        self._flights: deque[_Flight] = deque()
+        self._turn_queued = False
+
+    def wake(self) -> None:
+        flights = self._flights
+        while flights and flights[0].landed:
+            if item := flights[0].item:
+                if not (item.live or self.can_send()):
+                    break
+                self.send(item)
+            flights.popleft()
+        if self.waiting and not self._turn_queued and len(flights) < self._width:
+            self._queue_turn(self._crew.priority + (self._urgent and self.waiting[0][0].live))
+        elif self.ending and not (self.waiting or flights or self.closed):
+            self.finish()
+
+    def _queue_turn(self, priority: int) -> None:
+        self._turn_queued = True
+        try:
+            self._crew.device.submit(self._turn, priority=priority).add_done_callback(self._check_turn)
+        except Error as error:  # the user has closed the device
+            self._crew.fail(error)
+
+    def _check_turn(self, turn: Future[None]) -> None:
+        if turn.cancelled() or turn.exception():
+            self._crew.fail(PipelineError("the device was closed while the pipeline ran"))
+
+    def _turn(self) -> None:
+        with self._crew.lock:
+            self._turn_queued = False
+            if not self.waiting:
+                return
+            self._flights.append(flight := _Flight())
+            item = self.take()
+            self.wake()
+        following = self._crew.run_steps(self._steps, item)
+        with self._crew.lock:
+            flight.item, flight.landed = following, True
+            self.wake()
+
+
+class ThreadLeg(Queue):
+    """Runs frames in order on a thread of its own, and closes `resources` there when the frames end."""
+
+    def __init__(self, crew: Crew, steps: Sequence[Step], resources: ExitStack | None = None) -> None:
+        super().__init__(crew.lock, crew.meter, _DEPTH)
+        self.crew, self._steps, self._resources = crew, steps, resources or ExitStack()
+        self.thread = threading.Thread(target=self._serve, name="visoc-channel", daemon=True)
+
+    def process(self, item: Item | None) -> Iterable[Item]:
+        """What becomes of an item. None marks the end."""
+        following = item and self.crew.run_steps(self._steps, item)
+        return (following,) if following else ()
+
+    def _serve(self) -> None:
+        try:
+            with self._resources:
+                while self._pass_one():
+                    pass
+        except BaseException as error:
+            self.crew.fail(error)
+        with self.crew.lock:
+            self.finish()
+
+    def _pass_one(self) -> bool:
+        with self.crew.lock:
+            while not (self.waiting or self.ending):
+                self.changed.wait()
+            item = self.take() if self.waiting else None
+        for following in self.process(item):
+            with self.crew.lock:
+                while not (following.live or self.can_send()):
+                    self.changed.wait()
+                self.send(following)
+        return item is not None
