@@ -92,10 +92,10 @@ class JsonLines(Sink):
                 path = stack.enter_context(atomic_path(self.path)) if self.replace else self.path
                 with file_errors(self.path, "write"):
                     self._file = stack.enter_context(FileIO(path, "a"))
-            elif sys.stdout and sys.stdout is sys.__stdout__:
+            elif sys.__stdout__ and sys.stdout is sys.__stdout__:
                 # Python cannot exit while a thread waits inside its buffer for a pipe that nobody reads.
-                sys.stdout.flush()
-                self._file = stack.enter_context(FileIO(sys.stdout.fileno(), "w", closefd=False))
+                sys.__stdout__.flush()
+                self._file = stack.enter_context(FileIO(sys.__stdout__.fileno(), "w", closefd=False))
             yield
 
     def line(self, item: Item) -> str:
