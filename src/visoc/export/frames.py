@@ -9,7 +9,7 @@ from visoc.heads.kernels import BOX, CLASS, POINTS, SCORE, Detect
 from visoc.image.color import COLORS, LAST_STANDARD_DEFINITION_LINE, default_color
 from visoc.image.formats import FORMATS
 from visoc.image.job import job_fields, pack_job
-from visoc.image.placement import Placement, fit_inside, to_source
+from visoc.image.placement import Placement, to_source
 from visoc.simd import (
     Pointer,
     Real,
@@ -76,13 +76,12 @@ class FrameFunctions:
             Status.BAD_ARGUMENT,
         )
         refuse(width > index(MAX_PIXELS) // height, Status.BAD_ARGUMENT)
-        usual = [COLORS.index(default_color(LAST_STANDARD_DEFINITION_LINE + k)) for k in (0, 1)]
+        usual = [COLORS.index(preprocess.color or default_color(LAST_STANDARD_DEFINITION_LINE + k)) for k in (0, 1)]
         color = select(color > 0, color - 1, _choose(height > LAST_STANDARD_DEFINITION_LINE, usual[1], usual[0]))
 
-        scaled, offset = fit_inside(width, height, preprocess.size, preprocess.fit, preprocess.crop_fraction, _choose)
-        region: Any = 0, 0, width, height
+        placement = preprocess.place((index(0), index(0), width, height), _choose)
         rows = [value for k in range(_PLANES) for value in (planes[k], index(fields[k]))]
-        values = job_fields((width, height), 0, Placement(region, scaled, offset, preprocess.size), rows)
+        values = job_fields((width, height), 0, placement, rows)
         job = stack_array(index_type(), len(values))
         for k, value in enumerate(values):
             job[k] = index(value)
@@ -104,7 +103,7 @@ class FrameFunctions:
                     word(base, Control.SCRATCH_BYTES)[0],
                 )
                 refuse(needed > 0, Status.ARENA_TOO_SMALL)
-                for k, value in enumerate((*offset, *scaled, width, height)):
+                for k, value in enumerate((*placement.offset, *placement.scaled, *placement.region)):
                     word(base, Control.PLACEMENT + k)[0] = index(value)
                 word(base + program.addresses, 0)[0] = (base + self._offset).address
                 word(base, Control.FIRST_ROW)[0] = int(bool(program.model.direct_input))
@@ -127,18 +126,17 @@ class FrameFunctions:
             base + program.fixed_bytes,
             records,
         )
-        offset, scaled, size = (
-            concat([word(base, Control.PLACEMENT + k + axis)[0].to(i32).to(f32) for axis in (0, 1)]) for k in (0, 2, 4)
+        offset, scaled, low, high = (
+            concat([word(base, Control.PLACEMENT + k + axis)[0].to(i32).to(f32) for axis in (0, 1)])
+            for k in (0, 2, 4, 6)
         )
         length = max(kernel.record_length, POINTS)  # a classifier's results have a box too, of zeros
         for number in loop(count):
             record, out = records + number * kernel.record_length, results.view(f32) + written.value * length
-            pairs, visible = [size.like(0.0)] * 2, number >= 0
+            pairs, visible = [high.like(0.0)] * 2, number >= 0
             if isinstance(kernel, Detect):
-                pairs = [
-                    to_source(record.load(k, 2), offset, scaled, size.like(0.0), size) for k in range(BOX, length, 2)
-                ]
-                pairs[:2] = [corner.clip(0.0, size) for corner in pairs[:2]]
+                pairs = [to_source(record.load(k, 2), offset, scaled, low, high) for k in range(BOX, length, 2)]
+                pairs[:2] = [corner.clip(low, high) for corner in pairs[:2]]
                 visible = ~(~(pairs[1] > pairs[0])).any()
             with when(visible & (written.value < capacity)):
                 out[SCORE], out.view(i32)[CLASS], out[BOX] = record[SCORE], record[CLASS].to(i32), concat(pairs)

@@ -43,10 +43,10 @@ class Control(IntEnum):
     FIRST_ROW = 6  # 1 where a frame was written straight into the engine's input
     END_ROW = 7
     GIVEN = 8  # a bit for each input that is set and not yet used
-    PLACEMENT = 9  # offset, scaled size and the frame's size
+    PLACEMENT = 9  # offset, scaled size and the region of the frame
 
 
-CONTROL_WORDS = Control.PLACEMENT + 6
+CONTROL_WORDS = Control.PLACEMENT + 8
 
 
 def word(memory: Pointer, number: Vec | int) -> Pointer:

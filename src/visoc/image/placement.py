@@ -61,6 +61,18 @@ def fit_inside(
     return scaled, ((size[0] - scaled[0]) // 2, (size[1] - scaled[1]) // 2) if fit == "letterbox" else (0, 0)
 
 
+def crop_region(region: Any, crop: Sequence[float], choose: Callable[[Any, Any, Any], Any] = _choose) -> Any:
+    """The part of `region` between corners given as fractions, at least a pixel. 15 bits keep products within 32."""
+    lows, highs = [], []
+    for axis in (0, 1):
+        start, length = region[axis], region[axis + 2] - region[axis]
+        low, high = ((length * round(fraction * (1 << 15)) + (1 << 14)) >> 15 for fraction in crop[axis::2])
+        low = choose(low < length, low, length - 1)
+        lows.append(start + low)
+        highs.append(start + choose(high > low, high, low + 1))
+    return *lows, *highs
+
+
 def to_source(points: Any, offset: Any, scaled: Any, low: Any, high: Any) -> Any:
     """All are float32 pairs, in NumPy or in a kernel. `low` and `high` are the region's corners."""
     return (points - offset) * ((high - low) / scaled) + low

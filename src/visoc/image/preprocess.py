@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -9,11 +10,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from visoc.base.arrays import Array, DType, address, output_array
 from visoc.base.errors import ArgumentError, check_choice
 from visoc.base.limits import Size, check_size
-from visoc.image.color import code_matrix, color_matrix, convert_color, default_color
+from visoc.image.color import COLORS, code_matrix, color_matrix, convert_color, default_color
 from visoc.image.formats import FORMATS
 from visoc.image.frame import Frame, check_frame, frames_for
 from visoc.image.job import call_with_scratch, pack_job
-from visoc.image.placement import FITS, Placement, clip_region
+from visoc.image.placement import FITS, Placement, clip_region, crop_region, fit_inside
 from visoc.image.tensor_kernel import INTERPOLATIONS, Quantisation, TensorKernel, pack_constants
 from visoc.simd import Target, f32, link
 
@@ -63,6 +64,9 @@ class Preprocess:
 
     `mean` and `std` are in levels of 0 to 255, one number or one for each channel of `order`. `pad` is a grey
     level or an RGB colour. With `center-crop`, the output shows `crop_fraction` of the shorter side.
+
+    `crop` is the part of each frame to use, as fractions (x1, y1, x2, y2). `margins` are pixels of padding at the
+    left, top, right and bottom of the output. `color` is what a frame without a tag is taken to have.
     """
 
     def __init__(
@@ -80,6 +84,9 @@ class Preprocess:
         scale: float | None = None,
         zero_point: int | None = None,
         crop_fraction: float = 1.0,
+        crop: Sequence[float] | None = None,
+        margins: Sequence[int] = (0, 0, 0, 0),
+        color: str | None = None,
     ) -> None:
         width, height = self.size = check_size(size)
         check_choice("fit", fit, FITS)
@@ -89,6 +96,16 @@ class Preprocess:
         check_choice("dtype", dtype if isinstance(dtype, str) else np.dtype(dtype).name, _DTYPES)
         if not 0.1 <= crop_fraction <= 1 or (crop_fraction != 1 and fit != "center-crop"):
             raise ArgumentError(f"crop_fraction must be from 0.1 to 1 and needs fit='center-crop', not {crop_fraction}")
+        self._crop = None if crop is None else _numbers("crop", crop, 4).tolist()
+        if self._crop and not all(0 <= self._crop[axis] < self._crop[axis + 2] <= 1 for axis in (0, 1)):
+            raise ArgumentError(f"crop must be fractions (x1, y1, x2, y2) of the frame, not {crop!r}")
+        left, top, right, bottom = sides = [int(side) for side in _numbers("margins", margins, 4)]
+        self._corner, self._inner = (left, top), (width - left - right, height - top - bottom)
+        if min(sides) < 0 or min(self._inner) < 1 or (any(sides) and fit == "center-crop"):
+            raise ArgumentError(f"margins must leave room for the picture, and do not go with center-crop: {margins!r}")
+        if color is not None:
+            check_choice("color", color, COLORS)
+        self.color = color
         channels = 1 if order == "gray" else 3
         self.fit, self.crop_fraction, self._order, self._interpolation = fit, crop_fraction, order, interpolation
         self._mean, self._std = _numbers("mean", mean, channels), _numbers("std", std, channels)
@@ -129,11 +146,17 @@ class Preprocess:
         """The least and greatest value that each channel can take, before quantising."""
         return np.asarray(np.sort((np.array([0, 255]) - self._mean[:, None]) / self._std[:, None]))
 
+    def place(self, region: Any, *choose: Callable[[Any, Any, Any], Any]) -> Placement:
+        """Where a region lands. It may hold a kernel's values, if that kernel's `choose` is given too."""
+        x1, y1, x2, y2 = region = crop_region(region, self._crop, *choose) if self._crop else region
+        scaled, (left, top) = fit_inside(x2 - x1, y2 - y1, self._inner, self.fit, self.crop_fraction, *choose)
+        return Placement(region, scaled, (left + self._corner[0], top + self._corner[1]), self.size)
+
     def write(self, frame: Frame, roi: Sequence[float] | None, destination: Destination, start: int) -> Placement:
         """Fill the memory at `start`, which the caller vouches for: this is how a model's input is written."""
         region = (0, 0, *frame.size) if roi is None else clip_region(roi, frame.size)
-        placement = Placement.fit(region, self.size, self.fit, self.crop_fraction)
-        key = frame.format, frame.color or default_color(frame.size[1]), destination
+        placement = self.place(region)
+        key = frame.format, frame.color or self.color or default_color(frame.size[1]), destination
         if key not in self._prepared:
             kernel, constants = self.kernel(*key)
             self._prepared[key] = link(kernel, destination.target).call, constants
