@@ -32,7 +32,7 @@ def _refuse_vendor_binary(source: PathLike | bytes, data: bytes) -> None:
         )
 
 
-def read_onnx(source: PathLike | bytes) -> onnx.ModelProto:
+def read_model_file(source: PathLike | bytes) -> bytes:
     name = "the model" if isinstance(source, bytes) else source
     if isinstance(source, bytes):
         data = source
@@ -45,6 +45,11 @@ def read_onnx(source: PathLike | bytes) -> onnx.ModelProto:
         raise ModelError(f"{name} is empty")
     if data.startswith(b"version https://git-lfs"):
         raise ModelError(f"{name} is a Git LFS pointer, not a model; fetch it with `git lfs pull`")
+    return data
+
+
+def read_onnx(source: PathLike | bytes) -> onnx.ModelProto:
+    name, data = "the model" if isinstance(source, bytes) else source, read_model_file(source)
     model = onnx.ModelProto()
     try:
         model.ParseFromString(data)

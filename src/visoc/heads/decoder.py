@@ -8,7 +8,7 @@ import numpy as np
 from visoc.base.arrays import Array, address
 from visoc.base.errors import ArgumentError, ModelError
 from visoc.base.limits import Size
-from visoc.heads.detectors import DETECTORS
+from visoc.heads.detectors import DETECTORS, Cells, Priors
 from visoc.heads.kernels import BOX, CLASS, POINTS, SCORE, Classify, Detect
 from visoc.heads.maps import BINDING, MapLayout, blocked_floats
 from visoc.heads.result import Result
@@ -27,6 +27,7 @@ def count_classes(spec: HeadSpec, shapes: Mapping[str, tuple[int, ...]]) -> int:
             counts.add(found[0][1] if fits else 0)
         elif spec.kind in DETECTORS and len(found) == len(DETECTORS[spec.kind].roles):
             fits = all(len(shape) == 4 and all(shape) and shape[2:] == found[0][2:] for shape in found)
+            fits &= spec.kind not in ("ssd", "ultraface") or spec.background == 0
             counts.add(DETECTORS[spec.kind].classes([shape[1] for shape in found], len(level.anchors)) if fits else 0)
         else:
             return 0
@@ -54,15 +55,22 @@ class Decoder:
     def without_suppression(self, most: int) -> "Decoder":
         """A decoder of the best `most` cells, however they overlap."""
         twin = copy.copy(self)
-        twin.spec = self.spec.model_copy(update={"iou": 2.0, "max_detections": most})
+        twin.spec = self.spec.model_copy(update={"iou": 1.0, "max_detections": most})
         return twin
 
     def kernel(self, layouts: Sequence[MapLayout]) -> Classify | Detect:
         spec, remaining = self.spec, iter(layouts)
         if spec.kind == "classifier":
             return Classify(layouts[0])
-        levels = tuple((tuple(next(remaining) for _ in level.tensors), level.anchors) for level in spec.levels)
-        return Detect(spec.kind, self._input_size, levels, spec.iou, spec.max_detections)
+        levels = []
+        for level in spec.levels:
+            maps = tuple(next(remaining) for _ in level.tensors)
+            width, height = self._input_size
+            stride = level.stride or (width / maps[0].grid.width, height / maps[0].grid.height)
+            priors = Priors(level.offset, self._input_size if level.clip else None, spec.variances, spec.scoring)
+            levels.append(Cells(maps, level.anchors, stride, priors))
+        runners_up = len(self.labels) - 1 if spec.multi_label else 0
+        return Detect(spec.kind, tuple(levels), spec.iou, spec.max_detections, runners_up)
 
     def decode(
         self, kernel: Classify | Detect, base: int, bindings: Array, threshold: float, placement: Placement | None
@@ -80,14 +88,8 @@ class Decoder:
         if isinstance(kernel, Classify):
             return Result("classes", scores=scores, classes=classes, labels=self.labels[classes])
         boxes, points = records[:, BOX:POINTS], records[:, POINTS:].reshape(count, DETECTORS[kernel.kind].points, 2)
-        if placement:
-            boxes, points = (
-                placement.boxes_to_source(boxes),
-                placement.points_to_source(points) if points.size else points,
-            )
         found = Result("detections", boxes, scores, classes, self.labels[classes], points if points.shape[1] else None)
-        visible = (boxes[:, 2:] > boxes[:, :2]).all(1)  # a box in the padding is clipped to nothing
-        return found if visible.all() else found[visible]
+        return found.in_source(placement) if placement else found.visible()
 
     def decode_floats(
         self, tensors: Mapping[str, Array], threshold: float, placement: Placement | None = None

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from visoc.base.arrays import Array
+from visoc.image.placement import Placement
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,15 @@ class Result:
         columns = {name: getattr(self, name) for name in ("boxes", "scores", "classes", "labels", "points", "ids")}
         kept = {name: array[picked] for name, array in columns.items() if array is not None and len(array)}
         return replace(self, **kept, details={name: column[picked] for name, column in self.details.items()})
+
+    def in_source(self, placement: Placement) -> Result:
+        """Detections in pixels of a model's input, mapped to the frame. A box in the padding is dropped."""
+        points = None if self.points is None else placement.points_to_source(self.points)
+        return replace(self, boxes=placement.boxes_to_source(self.boxes), points=points).visible()
+
+    def visible(self) -> Result:
+        shown = (self.boxes[:, 2:] > self.boxes[:, :2]).all(1)
+        return self if shown.all() else self[shown]
 
     def to_json(self) -> dict[str, Any]:
         """As in a line of `visoc run --json`."""

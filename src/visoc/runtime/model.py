@@ -1,10 +1,11 @@
 """A loaded model."""
 
+import copy
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, Unpack, overload
+from typing import Any, Self, Unpack, get_args, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,8 +22,9 @@ from visoc.graph.names import find_tensors, inner_tensors
 from visoc.heads.decoder import Decoder
 from visoc.heads.kernels import Classify, Detect
 from visoc.heads.maps import BINDING, MapLayout
+from visoc.heads.outputs import read_outputs
 from visoc.heads.result import Result
-from visoc.heads.spec import HeadSpec
+from visoc.heads.spec import HeadSpec, KernelKind
 from visoc.image.frame import Frame, check_frame
 from visoc.image.placement import Placement
 from visoc.image.preprocess import Destination
@@ -30,7 +32,7 @@ from visoc.image.tensor_kernel import Quantisation
 from visoc.runtime.binding import Binding, Options
 from visoc.runtime.network import Network
 from visoc.runtime.ports import Port as Port
-from visoc.runtime.recipe import Recipe
+from visoc.runtime.recipe import Recipe, check_calibrated
 from visoc.runtime.session import Session
 from visoc.runtime.sharing import share_integers
 from visoc.runtime.stepping import Segment, Stepper, list_segments
@@ -68,7 +70,7 @@ class Model:
     ) -> None:
         self.recipe, self.threads, self.made_from = recipe, thread_budget(threads), made_from
         self.name = Path(made_from[0]).name if made_from else "model"
-        self.preprocess = recipe.preprocess.build() if recipe.preprocess else None
+        self.preprocess = self._first_preprocess = recipe.preprocess.build() if recipe.preprocess else None
         self.decoder: Decoder | None = None
         if self.preprocess:
             shape = graph.shape(graph.inputs[0]) if len(graph.inputs) == 1 else ()
@@ -76,7 +78,7 @@ class Model:
                 raise ModelError(
                     f"the recipe makes pictures of shape {self.preprocess.shape}, but the model takes {shape}"
                 )
-            if recipe.head.kind != "raw":
+            if recipe.head.kind in get_args(KernelKind):
                 shapes = {name: graph.shape(name) for name in recipe.head.tensors if graph.is_float(name)}
                 self.decoder = Decoder(recipe.head, shapes, self.preprocess.size, recipe.labels, target)
         network = Network(graph, recipe.head.tensors if self.decoder else (), self.threads, target, shared=not target)
@@ -189,7 +191,8 @@ class Model:
         schedule = network.schedule(self._wanted, body_only=bool(self.decoder), prefilled=not feeds)
         tensors = network.run_in(spaces, feeds, schedule)
         if not self.decoder:
-            return Result("outputs", outputs=[tensors[port.name] for port in self.outputs])
+            outputs = [tensors[port.name] for port in self.outputs]
+            return read_outputs(self.recipe.head, self.recipe.labels, outputs, threshold, placement)
         if self.direct_head:
             kernel, bindings = self.direct_head
             return self.decoder.decode(kernel, address(spaces[0].arena), bindings, threshold, placement)
@@ -216,6 +219,18 @@ class Model:
         graph = self.graph.cut(self.graph.inputs, dict.fromkeys(find_tensors(self.graph, names)))
         recipe = self.recipe.model_copy(update={"head": HeadSpec(), "labels": ()})
         return Model(graph, recipe, threads=self.threads, made_from=self.made_from)
+
+    def with_preprocess(self, **changes: Any) -> "Model":
+        """This model with other arguments of `Preprocess`, but the same size. It is cheap enough for each frame."""
+        if not self.recipe.preprocess or not self._first_preprocess:
+            raise ModelError("the model has no recipe for pictures; name a preset when you load or compile it")
+        changed, twin = self.recipe.preprocess.changed(changes), copy.copy(self)
+        twin.recipe, twin.preprocess = self.recipe.model_copy(update={"preprocess": changed}), changed.build()
+        if twin.preprocess.shape != self._first_preprocess.shape:
+            raise ArgumentError(f"the model takes pictures of shape {self._first_preprocess.shape}")
+        if self.network.plan:
+            check_calibrated(self._first_preprocess, twin.preprocess)
+        return twin
 
     @property
     def memory(self) -> Memory:

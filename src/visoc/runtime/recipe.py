@@ -4,36 +4,57 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ValidationError
+import numpy as np
+from pydantic import BeforeValidator, ValidationError
 
-from visoc.base.errors import ModelError
-from visoc.heads.spec import HeadSpec, Spec
+from visoc.base.errors import ArgumentError, ModelError
+from visoc.base.settings import Document, Settings
+from visoc.heads.spec import HeadSpec
 from visoc.image.preprocess import Preprocess
 
 FORMAT_VERSION = 1
 _KEY = "visoc"
 
+Numbers = Annotated[tuple[float, ...], BeforeValidator(lambda given: [given] if np.isscalar(given) else given)]
 
-class Preprocessing(Spec):
+
+class Preprocessing(Settings):
     """The arguments of `Preprocess`."""
 
     size: tuple[int, int]
     fit: str = "stretch"
     order: str = "rgb"
-    mean: tuple[float, ...] = (0,)
-    std: tuple[float, ...] = (255,)
-    pad: tuple[float, ...] = (0,)
+    mean: Numbers = (0,)
+    std: Numbers = (255,)
+    pad: Numbers = (0,)
     interpolation: str = "linear"
     crop_fraction: float = 1
     layout: str = "nchw"
+    crop: tuple[float, float, float, float] | None = None
+    margins: tuple[int, int, int, int] = (0, 0, 0, 0)
+    color: str | None = None
 
     def build(self) -> Preprocess:
         return Preprocess(**self.model_dump())
 
+    def changed(self, changes: Mapping[str, Any]) -> Preprocessing:
+        return Document("preprocess", self.model_dump() | dict(changes), {}).validate(Preprocessing)
 
-class Recipe(Spec):
+
+def check_calibrated(original: Preprocess, other: Preprocess) -> None:
+    """A quantised model has no integers for inputs beyond those that its `original` preprocessing could make."""
+    old, new = original.bounds(), other.bounds()
+    low, high = min(old.min(), 0), max(old.max(), 0)
+    if max(low - new.min(), new.max() - high) > (high - low) / 255:
+        raise ArgumentError(
+            f"the model was compiled for inputs from {low:.4g} to {high:.4g}, but this mean and std give "
+            f"{new.min():.4g} to {new.max():.4g}; compile the float model with them"
+        )
+
+
+class Recipe(Settings):
     """`preprocess` is None for a model whose inputs are not one picture."""
 
     preprocess: Preprocessing | None = None
