@@ -90,6 +90,14 @@ def test_every_width_and_extreme_ratios(random, format):
         check(random, format, "linear", source, size)
 
 
+@pytest.mark.parametrize(("format", "interpolation"), [("nv12", "linear"), ("rgb24", "linear"), ("nv21", "area")])
+def test_exact_halves(host, random, format, interpolation):
+    for size, siting in [((2, 2), "left"), ((70, 6), "left"), ((130, 4), "center"), ((33, 3), "left")]:
+        source = (2 * size[0] + 6, 2 * size[1] + 2)
+        check(random, format, interpolation, source, size, roi=(6, 2, *source), siting=siting)
+        check(random, format, interpolation, source, (size[0] + 4, size[1]), "letterbox", (6, 2, *source), "start")
+
+
 @pytest.mark.parametrize(("interpolation", "filter"), [("linear-aa", Image.BILINEAR), ("cubic-aa", Image.BICUBIC)])
 def test_antialiased_kinds_agree_with_pillow(random, interpolation, filter):
     rgb = random.integers(0, 256, (97, 131, 3), np.uint8)

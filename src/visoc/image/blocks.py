@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from visoc.base.arrays import CACHE_LINE
 from visoc.simd import Pointer, Vec, concat, loop, select_pointer, stack_array, target, u8, when
 
 
@@ -12,6 +13,7 @@ class Span(NamedTuple):
     start: Pointer
     step: int
     across: int = 1
+    ahead: Vec | None = None  # bytes to a row to prefetch: hardware is slow to follow two rows at once
 
     def length(self, pixels: int) -> int:
         return pixels // self.across * self.step
@@ -32,6 +34,10 @@ def blocks(
     for x in loop(0, width, size):
         rest, short = width - x, width - x < size
         places = [[span.start + x // span.across * span.step for span in spans] for spans in (reads, writes)]
+        for span, place in zip(reads, places[0], strict=True):
+            if span.ahead is not None:
+                for line in range(0, span.length(size), CACHE_LINE):
+                    (place + line).prefetch(span.ahead)
         with when(short):
             for span, place, copy in zip(reads, places[0], copies[0], strict=True):
                 length = span.offset(rest)

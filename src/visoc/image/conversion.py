@@ -5,8 +5,8 @@ odd pixels, so subsampled chroma, which is one register, lines up with both. Byt
 shuffled straight from the source.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -16,9 +16,25 @@ import numpy as np
 from visoc.base.arrays import Array
 from visoc.image import fields
 from visoc.image.blocks import Span, blocks
+from visoc.image.channels import Block, Channel, merge
 from visoc.image.formats import FORMATS, Component
 from visoc.image.job import Planes, Scratch
-from visoc.simd import Pointer, Var, Vec, concat, const, i16, loop, multiply_high, narrow_words, select, target, u8, u16
+from visoc.simd import (
+    Pointer,
+    Var,
+    Vec,
+    concat,
+    const,
+    i16,
+    index,
+    loop,
+    multiply_high,
+    narrow_words,
+    select,
+    target,
+    u8,
+    u16,
+)
 
 # Inputs of the matrix fill 15 bits and its sums 13, which leaves room for gains below 4 and for colours out of gamut.
 _INPUT_BITS, _SUM_BITS = 15, 13
@@ -46,25 +62,6 @@ class _Sums(NamedTuple):
     extra: int = 0
 
 
-class _Picks(NamedTuple):
-    """A channel of a block, as some lanes of a vector."""
-
-    vector: Vec
-    lanes: Sequence[int]
-
-
-def _merge(channels: dict[Component, _Picks], length: int) -> Vec:
-    """A plane's block, by one shuffle. Spare bytes are all ones, as an opaque alpha would be."""
-    vectors = sorted({id(c.vector): c.vector for c in channels.values()}.values(), key=lambda v: -v.lanes)
-    item, starts = vectors[0].dtype.itemsize, np.cumsum([0, *(vector.lanes for vector in vectors)]).tolist()
-    start_of = {id(vector): start for vector, start in zip(vectors, starts, strict=False)}
-    order = [starts[-1]] * (length // item)
-    for part, (vector, lanes) in channels.items():
-        order[part.offset // item :: part.step // item] = [start_of[id(vector)] + lane for lane in lanes]
-    whole = concat(vectors)
-    return whole.take(order, whole.like(0xFF))
-
-
 @dataclass(frozen=True)
 class Convert:
     """`terms` lists what each colour channel is made of. One that is `kept` is its only term, perhaps rescaled."""
@@ -78,9 +75,23 @@ class Convert:
     def emit(
         self, planes: Pointer, new_planes: Pointer, matrix: Pointer, width: Vec, height: Vec, memory: Pointer, room: Vec
     ) -> None:
-        rows = _Rows(self, Planes(planes), Planes(new_planes), matrix.view(i16), width, height, Scratch(memory, room))
+        joined = self._rows_to_join(Planes(planes), Planes(new_planes), width, height)
+        width, height, scratch = width * joined, height // joined, Scratch(memory, room)
+        rows = _Rows(self, Planes(planes, joined), Planes(new_planes, joined), matrix.view(i16), width, height, scratch)
         for top in loop(0, height, rows.group):
             rows.convert(top)
+
+    def _rows_to_join(self, planes: Planes, new_planes: Planes, width: Vec, height: Vec) -> Vec:
+        """Where no sample needs its neighbours, rows without padding are as good as one long row."""
+        old, new = FORMATS[self.source], FORMATS[self.destination]
+        across, down = old.subsampling
+        if new.subsampling != old.subsampling or not (across == down == 1 or all(self.kept)):
+            return index(1)
+        tight = (width % across).equals(0) & (height % down).equals(0)
+        for layout, rows in ((old, planes), (new, new_planes)):
+            for part in layout.planes:
+                tight &= rows.stride(part.plane).equals(width // part.across * part.step)
+        return select(tight, height // down, 1)
 
 
 class _Rows:
@@ -121,26 +132,30 @@ class _Rows:
         y = (self._top + row).min(self._height - 1)
         if which == "far":
             y = select((y & 1).equals(1), y + 1, y - 1).clip(0, self._height - 1)
-        return Span(planes.row(part.plane, y // part.down), part.step, part.across)
+        ahead = planes.stride(part.plane) * 2 if self.group > self._old.subsampling[1] else None
+        return Span(planes.row(part.plane, y // part.down), part.step, part.across, ahead)
 
     def _spans(self, needs: list[tuple[int, int, int]]) -> dict[tuple[int, int, str], Span]:
         parts = [(self._old.components[term], row, down) for term, row, down in needs]
         keys = {(part.plane, *blend[:2]) for part, row, down in parts for blend in self._rows_to_blend(part, row, down)}
         return {key: self._span(self._planes, self._old.planes[key[0]], *key[1:]) for key in sorted(keys)}
 
-    def _picks(self, part: Component, row: int, which: str = "own") -> _Picks:
+    def _stored(self, part: Component, row: int, which: str = "own") -> Channel:
         block, item = self._loaded[part.plane, row, which], part.dtype.itemsize
-        return _Picks(block, range(block.lanes)[part.offset // item :: part.step // item])
+        return Channel(block, range(block.whole.lanes)[part.offset // item :: part.step // item])
 
     def _unpack(self, part: Component, row: int, which: str) -> list[Vec]:
-        block, lanes = self._picks(part, row, which)
+        block, lanes = self._stored(part, row, which)
         if part.bits == 8 and self._paired and part.across == 1:
-            pairs = block.take(lanes).view(u16)
+            pairs = Channel(block, lanes).vector().view(u16)
             return [pairs & 0xFF, pairs >> 8]
-        if part.bits == 8 and part.step == 2:
-            return (block.view(u16) >> 8 * part.offset & 0xFF).split(self._lanes)
+        if part.bits == 8 and not self._paired:
+            return Channel(block, lanes).vector().to(u16).split(self._lanes)
+        if part.bits == 8 and part.step > 1:  # Cb and Cr as the two bytes of a word
+            row_of_pairs = block.whole if part.step == 2 else block.whole[part.offset % 2 :: 2]
+            return [row_of_pairs.view(u16) >> 8 * (part.offset * 2 // part.step) & 0xFF]
         halves = [lanes[0::2], lanes[1::2]] if self._paired else [lanes[: self._lanes], lanes[self._lanes :]]
-        words = [block.take(half).to(u16) for half in (halves if part.across == 1 else [lanes])]
+        words = [Channel(block, half).vector().to(u16) for half in (halves if part.across == 1 else [lanes])]
         return words if part.bits == 8 else [fields.unpack(word, part) for word in words]
 
     def _blend_down(self, term: int, row: int, down: int) -> _Sums:
@@ -195,26 +210,36 @@ class _Rows:
             return [total.view(u16) for total in totals]
         return [fields.change_depth(total.clip(0, 2**bits - 1).view(u16), bits, new.depth) for total in totals]
 
-    def _moved(self, number: int, row: int) -> _Picks | None:
-        """The source's own bytes, if they are the new component."""
-        new = self._new.components[number]
-        if number >= len(self._terms) or not self._kept[number]:
-            return None
-        old = self._old.components[self._terms[number][0]]
-        same = (old.across, old.down, old.bits, old.shift) == (new.across, new.down, new.bits, new.shift)
-        return self._picks(old, row) if same and new.bits >= 8 else None
+    def _original(self, number: int) -> Component | None:
+        return self._old.components[self._terms[number][0]] if number < len(self._kept) and self._kept[number] else None
 
-    def _in_order(self, halves: list[Vec], dtype: object) -> _Picks:
+    def _moved(self, number: int, row: int) -> Channel | None:
+        """The source's own bytes, if they are the new component."""
+        old, new = self._original(number), self._new.components[number]
+        if not old:
+            return None
+        same = (old.across, old.down, old.bits, old.shift) == (new.across, new.down, new.bits, new.shift)
+        return self._stored(old, row) if same and new.bits >= 8 else None
+
+    def _same_plane(self, plane: Component) -> Component | None:
+        """The source's plane, if the new one is a copy of it."""
+        old = None
+        for number, new in self._new.members(plane.plane).items():
+            if not (old := self._original(number)) or replace(old, plane=new.plane) != new:
+                return None
+        return old
+
+    def _in_order(self, halves: list[Vec], dtype: object) -> Channel:
         lanes = range(self._lanes * len(halves))
         order = [k // 2 + k % 2 * self._lanes for k in lanes] if self._paired and len(halves) == 2 else lanes
         whole = narrow_words(halves[0].view(i16), halves[-1].view(i16)) if dtype == u8 else concat(halves)
-        return _Picks(whole.take(order), lanes)
+        return Channel(Block(whole), order)
 
-    def _pack(self, plane: int, row: int, x: Vec, sampled: dict[object, _Sums]) -> Vec:
+    def _pack(self, plane: int, row: int, x: Vec, sampled: dict[object, _Sums]) -> list[Vec]:
         members, whole = self._new.members(plane), self._new.planes[plane]
         if self._new.packs_bits:
             packed = [[fields.pack(v, part) for v in self._channel(k, row, x, sampled)] for k, part in members.items()]
-            return self._in_order([reduce(or_, half) for half in zip(*packed, strict=True)], u16).vector
+            return [self._in_order([reduce(or_, half) for half in zip(*packed, strict=True)], u16).vector()]
         channels = {}
         for number, part in members.items():
             if number >= len(self._terms):
@@ -222,16 +247,16 @@ class _Rows:
             channels[part] = self._moved(number, row) or self._in_order(
                 [half << part.shift for half in self._channel(number, row, x, sampled)], part.dtype
             )
-        return _merge(channels, 2 * self._lanes // whole.across * whole.step)
+        return merge(channels, 2 * self._lanes // whole.across * whole.step)
 
     def _blocks(
         self, reads: dict[tuple[int, int, str], Span], writes: list[Span]
     ) -> Iterator[tuple[Vec, list[Pointer]]]:
         for x, sources, places in blocks(self._width, 2 * self._lanes, list(reads.values()), writes):
-            self._loaded = {
-                key: source.view(self._old.dtype).load(0, span.length(2 * self._lanes) // self._old.dtype.itemsize)
-                for (key, span), source in zip(reads.items(), sources, strict=True)
-            }
+            self._loaded = {}
+            for (key, span), source in zip(reads.items(), sources, strict=True):
+                elements, count = source.view(self._old.dtype), span.length(2 * self._lanes) // self._old.dtype.itemsize
+                self._loaded[key] = Block(elements.load(0, count), elements)
             yield x, places
 
     def _fill_lines(self) -> None:
@@ -255,8 +280,15 @@ class _Rows:
             if self._old.components[term].across <= part.across
         ]
         self._earlier = {key: Var(const(0, u16, self._lanes)) for key in needs}
-        outputs = [(part, row) for part in self._new.planes for row in range(self.group // part.down)]
+        outputs = []
+        for part, row in [(plane, k) for plane in self._new.planes for k in range(self.group // plane.down)]:
+            if original := self._same_plane(part):
+                source, copy = self._span(self._planes, original, row), self._span(self._new_planes, part, row)
+                copy.start.copy_from(source.start, source.offset(self._width))
+            else:
+                outputs.append((part, row))
         for x, places in self._blocks(self._spans(needs), [self._span(self._new_planes, *key) for key in outputs]):
             sampled: dict[object, _Sums] = {}
             for (part, row), place in zip(outputs, places, strict=True):
-                place.view(self._new.dtype)[0] = self._pack(part.plane, row, x, sampled)
+                for k, vector in enumerate(self._pack(part.plane, row, x, sampled)):
+                    place.view(self._new.dtype)[k * vector.lanes] = vector

@@ -9,7 +9,8 @@ def change_depth(value: Vec, bits: int, new_bits: int) -> Vec:
     if new_bits < bits:
         halved = int(bits == 16)  # to stay positive as int16
         gain = round((2**new_bits - 1) / (2**bits - 1) * 2 ** (15 + halved))
-        return multiply_high((value >> halved).view(i16), gain).view(u16).min(2**new_bits - 1)
+        rounded = multiply_high((value >> halved).view(i16), gain).view(u16)
+        return rounded.min(2**new_bits - 1) if halved else rounded
     whole, rest = divmod(new_bits, bits)
     repeated = value * (sum(1 << bits * k for k in range(whole)) << rest)
     return repeated | (value >> (bits - rest)) if rest else repeated

@@ -154,5 +154,6 @@ FORMATS = {
 
 
 def pixel_format(name: str) -> PixelFormat:
-    check_choice("pixel format", name, FORMATS)
+    if not isinstance(name, str) or name not in FORMATS:
+        check_choice("pixel format", name, FORMATS)
     return FORMATS[name]

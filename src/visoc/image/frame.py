@@ -39,7 +39,7 @@ class Frame:
     `width` is needed only for packed 4:2:2 of an odd width, whose plane has a spare column.
     """
 
-    __slots__ = ("_rows", "color", "pixel_format", "planes", "siting", "size", "time")
+    __slots__ = ("_extent", "_rows", "color", "pixel_format", "planes", "siting", "size", "time")
 
     def __init__(
         self,
@@ -66,6 +66,7 @@ class Frame:
         # Views of our own: their shapes cannot be changed.
         self.pixel_format, self.size, self.planes = layout, size, tuple(plane.view() for plane in planes)
         self._rows: list[int] | None = None
+        self._extent: tuple[int, int] | None = None
         self.retag(color, siting, time)
 
     def retag(self, color: str | None, siting: str, time: float | None) -> Frame:
@@ -80,6 +81,7 @@ class Frame:
         frame, first = cls.__new__(cls), address(memory) + start
         frame.pixel_format, frame.size, frame.planes = layout, size, places.views(layout, memory, start)
         frame._rows = [number for _, at, strides in places.planes for number in (first + at, strides[0])]
+        frame._extent = first, first + places.end
         return frame
 
     @classmethod
@@ -265,10 +267,13 @@ def check_writable(frame: Frame, name: str, *inputs: Frame) -> None:
     for plane in frame.planes:
         if not plane.flags.writeable:
             raise ArgumentError(f"{name} is read-only; use its copy()")
-        for source in inputs:
-            for read in source.planes:
-                if np.shares_memory(plane, read):
-                    raise ArgumentError(f"{name} overlaps the input")
+    for source in inputs:
+        # Frames that were made whole know their extents, which spares a look at each pair of planes.
+        own, other = frame._extent, source._extent
+        if own and other and (own[1] <= other[0] or other[1] <= own[0]):
+            continue
+        if any(np.shares_memory(plane, read) for plane in frame.planes for read in source.planes):
+            raise ArgumentError(f"{name} overlaps the input")
 
 
 def output_frame(out: Frame | None, like: Frame, format: str | None = None, size: Size | None = None) -> Frame:

@@ -65,11 +65,16 @@ def _at_full_chroma(operate: Callable[[Frame], Frame], frame: Frame, out: Frame)
     )
 
 
+def _rows(rows: list[int], plane: int, count: int, upward: bool = False) -> tuple[int, int]:
+    start, stride = rows[2 * plane : 2 * plane + 2]
+    return (start + (count - 1) * stride, -stride) if upward else (start, stride)
+
+
 def _move(kind: type[Mirror | Transpose], frame: Frame, out: Frame, flips: bool, flips_out: bool = False) -> Frame:
-    for source, destination, part in zip(frame.row_layout()[1], out.planes, frame.pixel_format.planes, strict=True):
-        views = source[:: -1 if flips else 1], destination[:: -1 if flips_out else 1]
-        rows = [number for view in views for number in (view.ctypes.data, view.strides[0])]
-        link(kind(part.step)).call(pack_planes(rows), source.shape[1], len(source))
+    (rows, sources), new_rows = frame.row_layout(), out.row_layout()[0]
+    for k, (source, destination, part) in enumerate(zip(sources, out.planes, frame.pixel_format.planes, strict=True)):
+        both = _rows(rows, k, len(source), flips) + _rows(new_rows, k, len(destination), flips_out)
+        link(kind(part.step)).call(pack_planes(both), source.shape[1], len(source))
     return out
 
 
@@ -129,7 +134,7 @@ def border(
         return convert(border(convert(frame, "nv16"), margins, mode, pad), frame.format, out=out)
     (rows, sources), new_rows = frame.row_layout(), out.row_layout()[0]
     for k, (source, destination, part) in enumerate(zip(sources, out.planes, layout.planes, strict=True)):
-        planes = pack_planes(rows[2 * k : 2 * k + 2] + new_rows[2 * k : 2 * k + 2])
+        planes = pack_planes(_rows(rows, k, len(source)) + _rows(new_rows, k, len(destination)))
         origin = left // part.across, top // part.down
         link(Border(part.step, mode)).call(planes, *source.shape[1::-1], *origin, *destination.shape[1::-1], samples[k])
     return out

@@ -34,16 +34,16 @@ def pack_planes(rows: Sequence[int]) -> bytes:
 
 
 class Planes:
-    """What `pack_planes` wrote: each plane's address and stride."""
+    """What `pack_planes` wrote: each plane's address and stride. A row may stand for several `joined` ones."""
 
-    def __init__(self, packed: Pointer) -> None:
-        self._fields = packed.view(index_type())
+    def __init__(self, packed: Pointer, joined: Index = 1) -> None:
+        self._fields, self._joined = packed.view(index_type()), joined
 
     def row(self, plane: int, number: Index) -> Pointer:
         return Pointer.at(self._fields[2 * plane]) + index(number) * self.stride(plane)
 
     def stride(self, plane: int) -> Vec:
-        return self._fields[2 * plane + 1]
+        return self._fields[2 * plane + 1] * self._joined
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,8 @@ class Job:
         width, height, x1, y1, x2, y2, *rest, centered = (fields[k] for k in range(_GEOMETRY_FIELDS))
         self.across = Axis(width, x1, x2, rest[0], rest[2], rest[4], centered, covers[0])
         self.down = Axis(height, y1, y2, rest[1], rest[3], rest[5], index(1), covers[1])
-        self.row = Planes(planes or self.planes_of(packed)).row
+        source = Planes(planes or self.planes_of(packed))
+        self.row, self.stride = source.row, source.stride
 
     @staticmethod
     def planes_of(packed: Pointer) -> Pointer:

@@ -1,27 +1,12 @@
 """Sampling with two taps each way: `linear` and `nearest`. Rows are blended across first, and then down."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from visoc.image.blocks import Span, blocks
 from visoc.image.formats import Component
-from visoc.image.job import Job, Samples, Scratch
-from visoc.image.taps import Columns, best_window, two_taps
-from visoc.simd import (
-    Pointer,
-    Vec,
-    const,
-    f32,
-    i16,
-    i32,
-    index,
-    loop,
-    multiply_high,
-    narrow,
-    narrow_words,
-    stack_array,
-    target,
-    when,
-)
+from visoc.image.job import Job, Planes, Samples, Scratch
+from visoc.image.taps import Columns, Rows, best_window
+from visoc.simd import const, f32, i16, i32, index, loop, multiply_high, narrow, narrow_words, stack_array, target, when
 
 _KEPT_BITS = 7  # of the fraction, in a line of words
 
@@ -32,21 +17,18 @@ def sample_two_taps(job: Job, components: Sequence[Component], scratch: Scratch,
     geometries = {(part.step, part.across): part for part in components}
     tables = {key: Columns(job, part, scratch) for key, part in geometries.items()}
     reads = {(part.plane, part.step): (part, tables[part.step, part.across]) for part in components}
+    downs = {down: Rows(job.down, down, scratch) for down in sorted({part.down for part in components})}
     scratch.check()
-    for window in best_window(tables.values(), nearest):
+    for window in best_window(tables.values(), downs.values(), nearest):
         for y in loop(job.down.count):
-            now, following = (
-                {part.down: two_taps(job.down, y.to(i32) + k, part.down, nearest) for part in components}
-                for k in (0, 1)
-            )
             rows = {
                 key: [
-                    (columns.readable(job.row(part.plane, number), window), job.row(part.plane, later))
-                    for number, later in zip(now[part.down][:2], following[part.down][:2], strict=True)
+                    (columns.readable(job.row(part.plane, taps[y]), window), job.row(part.plane, taps[y + 1]))
+                    for taps in (downs[part.down].upper, downs[part.down].lower)
                 ]
                 for key, (part, columns) in reads.items()
             }
-            lower_share = {down: weight.to(f32).splat(lanes) for down, (_, _, weight) in now.items()}
+            lower_share = {down: taps.share[y].splat(lanes) for down, taps in downs.items()}
             for x in loop(0, job.across.count, lanes):
                 loaded = {
                     key: [columns.load(row, x, window, ahead) for row, ahead in rows[key]]
@@ -60,21 +42,21 @@ def sample_two_taps(job: Job, components: Sequence[Component], scratch: Scratch,
                 yield y + job.down.first, x + job.across.first, values
 
 
-def resize_bytes(job: Job, part: Component, scratch: Scratch, nearest: bool, out: Callable[[Vec], Pointer]) -> None:
-    """Fill the visible part of the rows `out` with a plane's bytes, whatever channels they are.
+def resize_bytes(job: Job, part: Component, scratch: Scratch, nearest: bool, out: Planes) -> None:
+    """Fill the visible part of `out` with a plane's bytes, whatever channels they are.
 
     No colour is mixed here, so words are exact enough, and a line that was blended across serves every row it touches.
     """
     lanes = target().lanes
-    columns = Columns(job, part, scratch, spread=part.step)
+    columns, rows = Columns(job, part, scratch, spread=part.step), Rows(job.down, part.down, scratch)
     pitch = (columns.count + 4 * lanes) & -4 * lanes
     lines, held = scratch.take(i16, 2 * pitch), stack_array(i32, 2)  # one line for even rows, and one for odd
     scratch.check()
     held[0] = const(-1, i32, 2)
-    for window in best_window([columns], nearest):
+    for window in best_window([columns], [rows], nearest):
         for y in loop(job.down.count):
-            top, bottom, weight = two_taps(job.down, y.to(i32), part.down, nearest)
-            advance = two_taps(job.down, y.to(i32) + 1, part.down, nearest)[0] - top
+            top, bottom, weight = rows.upper[y], rows.lower[y], rows.share[y]
+            advance = rows.upper[y + 1] - top
             for number in loop(top, bottom + 1):
                 with when(~held[number & 1].equals(number.to(i32))):
                     held[number & 1] = number.to(i32)
@@ -88,7 +70,7 @@ def resize_bytes(job: Job, part: Component, scratch: Scratch, nearest: bool, out
                         lines[(number & 1) * pitch + x] = words
             upper, lower = (lines + index(number & 1) * pitch for number in (top, bottom))
             share = (weight * 2.0**15 + 0.5).to(i32).min(2**15 - 1).to(i16).splat(2 * lanes)
-            span = Span(out(y + job.down.first) + job.across.first * part.step, 1)
+            span = Span(out.row(0, y + job.down.first) + job.across.first * part.step, 1)
             for x, _, (place,) in blocks(columns.count, 4 * lanes, [], [span]):
                 pairs = [(upper.load(x + k, 2 * lanes), lower.load(x + k, 2 * lanes)) for k in (0, 2 * lanes)]
                 blends = [first + multiply_high(second - first, share) for first, second in pairs]

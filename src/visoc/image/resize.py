@@ -37,6 +37,9 @@ def place(frame: Frame, placement: Placement, interpolation: str, out: Frame, pa
         place(source, placement, interpolation, canvas, pad)
         convert(canvas, frame.format, out=out)
         return
+    x1, y1, x2, y2 = placement.region
+    if interpolation in ("area", "linear-aa") and x2 - x1 <= placement.scaled[0] and y2 - y1 <= placement.scaled[1]:
+        interpolation = "linear"  # which they equal when nothing shrinks
     rows, _alive = frame.row_layout()
     call_with_scratch(
         link(Resize(frame.format, interpolation)).call,

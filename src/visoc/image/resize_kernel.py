@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from visoc.image.antialias import FILTERS, sample_averaged
 from visoc.image.blocks import Span, fill_row, store_pixels
 from visoc.image.formats import FORMATS, Component
+from visoc.image.halving import can_halve, halve
 from visoc.image.job import Job, Planes, Scratch
 from visoc.image.linear import resize_bytes, sample_two_taps
 from visoc.image.taps import ONE
@@ -23,9 +24,16 @@ class _ResizePlane:
     ) -> None:
         part, scratch, out = self.part, Scratch(memory, capacity), Planes(destination)
         job, nearest = Job(packed_job, source, (part.across, part.down)), self.interpolation == "nearest"
+        with when(pad[SAMPLE_BYTES] > 0):
+            for y, start, end in job.margins():
+                fill_row(Span(out.row(0, y) + start * part.step, part.step), end - start, pad)
+        if part.bits == 8 and self.interpolation in ("linear", "area"):
+            with when(can_halve(job, self.interpolation)):
+                halve(job, part, out)
+                leave()
         averages = self.interpolation in FILTERS
         if part.bits == 8 and not averages:
-            resize_bytes(job, part, scratch, nearest, lambda y: out.row(0, y))
+            resize_bytes(job, part, scratch, nearest, out)
         else:
             channels = [replace(part, offset=offset) for offset in range(0, part.step, part.dtype.itemsize)]
             if averages:
@@ -38,9 +46,6 @@ class _ResizePlane:
                 store_pixels(
                     [(out.row(0, y) + x * part.step).view(part.dtype)], [interleave(codes)], job.across.end - x
                 )
-        with when(pad[SAMPLE_BYTES] > 0):
-            for y, start, end in job.margins():
-                fill_row(Span(out.row(0, y) + start * part.step, part.step), end - start, pad)
 
 
 @dataclass(frozen=True)

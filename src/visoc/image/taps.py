@@ -20,6 +20,7 @@ from visoc.simd import (
     concat,
     const,
     dot2,
+    f32,
     f64,
     i16,
     i32,
@@ -50,7 +51,7 @@ class Window:
     outputs: int
 
 
-def two_taps(axis: Axis, shown: Vec, subsampling: int, nearest: bool) -> tuple[Vec, Vec, Vec]:
+def _two_taps(axis: Axis, shown: Vec, subsampling: int, nearest: bool) -> tuple[Vec, Vec, Vec]:
     """Both taps of each output, and the weight of the second."""
     low, high = axis.sample_range(subsampling)
     if nearest:
@@ -60,6 +61,21 @@ def two_taps(axis: Axis, shown: Vec, subsampling: int, nearest: bool) -> tuple[V
     first = position.to(i32)
     weight = position - first.to(f64)
     return first, select(weight > 0.0, first + 1, first), weight  # a row without weight is not read
+
+
+class Rows:
+    """The two rows of each visible output and of one more, and the lower one's weight."""
+
+    def __init__(self, axis: Axis, subsampling: int, scratch: Scratch) -> None:
+        self._axis, self._subsampling = axis, subsampling
+        self.upper, self.lower, self.share = (
+            scratch.take(kind, axis.count + target().lanes) for kind in (i32, i32, f32)
+        )
+
+    def find_taps(self, nearest: bool) -> None:
+        for y in loop(0, self._axis.count + 1, target().lanes):
+            upper, lower, weight = _two_taps(self._axis, iota(target().lanes) + y.to(i32), self._subsampling, nearest)
+            self.upper[y], self.lower[y], self.share[y] = upper, lower, weight.to(f32)
 
 
 class Columns:
@@ -81,7 +97,7 @@ class Columns:
     def find_taps(self, nearest: bool) -> None:
         """Fill the weights. Until `aim` is called, starts and picks hold the first and second tap's byte."""
         for x, outputs in self._outputs():
-            first, second, weight = two_taps(self._axis, outputs // self._spread, self._component.across, nearest)
+            first, second, weight = _two_taps(self._axis, outputs // self._spread, self._component.across, nearest)
             share = (weight * ONE + 0.5).to(i32)
             self._weights[x] = (ONE - share) | (share << 16)
             self._starts[x], self._picks[x] = first * self._component.step, second * self._component.step
@@ -138,10 +154,12 @@ class Columns:
         return dot2(const(bias, i32, lanes), taps.view(i16), self._weights.load(x, lanes).view(i16))
 
 
-def best_window(tables: Collection[Columns], nearest: bool) -> Iterator[Window]:
+def best_window(tables: Collection[Columns], rows: Collection[Rows], nearest: bool) -> Iterator[Window]:
     """Build the tables. The loop's body is emitted for each window, and runs for the one that they are aimed at."""
     for columns in tables:
         columns.find_taps(nearest)
+    for taps in rows:
+        taps.find_taps(nearest)
     run = target().window
     windows = [Window(run, run // 4), Window(2 * run, run // 4), Window(_TAP_BYTES, 1)]
     choice = index(len(windows) - 1)

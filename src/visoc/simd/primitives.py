@@ -52,14 +52,18 @@ def dot4(total: Vec, a: Vec, b: Vec) -> Vec:
     return dot2(total, (left >> 8).view(i16), right >> 8)
 
 
+def dot_pairs(a: Vec, b: Vec) -> Vec:
+    """The sums of neighbouring products of uint8 and int8, which must fit in int16."""
+    if bits := _x86_bits(a):
+        name = "llvm.x86.avx2.pmadd.ub.sw" if bits == 256 else "llvm.x86.avx512.pmaddubs.w.512"
+        return intrinsic(name, i16, a.lanes // 2, a, b)
+    x, w = a.view(u16), b.view(i16)
+    return (x & 0xFF).view(i16) * (w << 8 >> 8) + (x >> 8).view(i16) * (w >> 8)
+
+
 def dot8(total: Vec, a: Sequence[Vec], b: Sequence[Vec]) -> Vec:
     """Two `dot4` of uint8 and int8. Each half of a lane adds its four products in 16 bits, so they must fit."""
-    if bits := _x86_bits(total):
-        name = "llvm.x86.avx2.pmadd.ub.sw" if bits == 256 else "llvm.x86.avx512.pmaddubs.w.512"
-        first, second = (intrinsic(name, i16, 2 * total.lanes, *pair) for pair in zip(a, b, strict=True))
-    else:
-        pairs = [(x.view(u16), w.view(i16)) for x, w in zip(a, b, strict=True)]
-        first, second = ((x & 0xFF).view(i16) * (w << 8 >> 8) + (x >> 8).view(i16) * (w >> 8) for x, w in pairs)
+    first, second = map(dot_pairs, a, b)
     return dot2(total, first + second, first.like(1))
 
 

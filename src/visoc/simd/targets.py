@@ -24,6 +24,9 @@ class Target:
     word_depth: int = 2  # 16-bit products that one instruction sums into a lane
     window: int = 16  # bytes that one `lookup` can reach across
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # every call of an operator looks one up
+
     @property
     def adds_byte_pairs(self) -> bool:
         """Whether `dot8` is quicker than multiplying words."""
