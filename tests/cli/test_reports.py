@@ -69,7 +69,12 @@ def test_profile_accounts_for_every_multiply_add(command, tmp_path, random):
         150 * 8 * 16,
     ]
     assert report["weight_bytes"] == sum(layer["weight_bytes"] for layer in report["layers"]) > 16 * 27 + 8 * 16
-    assert all(word in command("profile", "a.onnx").stdout for word in ("GMAC/s", "of the limit", "of arena"))
+    shown = command("profile", "a.onnx", "--trace", "trace.json").stdout
+    assert all(word in shown for word in ("GMAC/s", "of the limit", "of arena"))
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert {event["name"] for event in events if event.get("cat") == "layer"} == {
+        row["name"] for row in report["layers"]
+    }
 
 
 def test_eval_scores_class_folders(command, tmp_path):

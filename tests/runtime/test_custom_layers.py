@@ -1,9 +1,8 @@
 import logging
 
 import numpy as np
-import onnx
 import pytest
-from onnx import helper
+from support.custom_layers import finished
 from support.graphs import Net, run_onnxruntime
 
 import visoc
@@ -14,14 +13,6 @@ from visoc.graph.custom import register_layer
 @pytest.fixture(autouse=True)
 def own_registry(monkeypatch):
     monkeypatch.setattr(custom, "_registry", dict(custom._registry))
-
-
-def finished(net, *outputs, domain="ai.visoc"):
-    graph = helper.make_graph(
-        net.nodes, "net", net.inputs, [onnx.ValueInfoProto(name=n) for n in outputs], net.constants
-    )
-    opsets = [helper.make_opsetid("", net.opset), helper.make_opsetid(domain, 1)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
 
 def sandwich(standard=False, opset=21, domain="ai.visoc"):

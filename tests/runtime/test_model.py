@@ -159,3 +159,36 @@ def test_a_damaged_file_loads_and_runs_or_gives_our_error(saved, seed):
         except visoc.Error:
             refused += 1
     assert refused
+
+
+def test_a_flipped_bit_among_the_weights_is_refused(saved):
+    data = bytearray(saved.read_bytes())
+    data[data.index(max((tensor.raw_data for tensor in onnx.load(saved).graph.initializer), key=len)) + 9] ^= 1
+    with pytest.raises(visoc.ModelError, match="checksum"):
+        visoc.load(bytes(data))
+
+
+@pytest.mark.parametrize("location", ["../weights", "{outside}", "link", "missing", "short"])
+def test_external_data_must_be_whole_and_inside_the_models_folder(tmp_path, location):
+    net = Net()
+    model = onnx.load_from_string(net.model(net("Add", net.input([4]), np.ones(4))))
+    (tmp_path / "weights").write_bytes(model.graph.initializer[0].raw_data)
+    (folder := tmp_path / "model").mkdir()
+    (folder / "link").symlink_to(tmp_path / "weights")
+    (folder / "short").write_bytes(bytes(12))
+    onnx.external_data_helper.set_external_data(
+        model.graph.initializer[0], location.format(outside=tmp_path / "weights")
+    )
+    model.graph.initializer[0].ClearField("raw_data")
+    (folder / "a.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(visoc.ModelError, match="damaged" if location == "short" else "keeps in other files"):
+        visoc.load(folder / "a.onnx")
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "vendor"), [("a.wk", b"", "HiSilicon"), ("a.HBM", b"", "Horizon"), ("a", b"IMOD", "Ascend")]
+)
+def test_a_vendors_binary_says_to_bring_its_source(tmp_path, name, start, vendor):
+    (tmp_path / name).write_bytes(start + bytes(range(256)))
+    with pytest.raises(visoc.ModelError, match=f"{vendor}.*bring the ONNX or Caffe"):
+        visoc.load(tmp_path / name)

@@ -83,12 +83,21 @@ def evaluate(
 
 
 @app.command()
-def profile(model: ModelName, size: SizeText = None, json: JsonPath = None, threads: Threads = 1) -> None:
+def profile(
+    model: ModelName,
+    size: SizeText = None,
+    json: JsonPath = None,
+    trace: Annotated[Path | None, Option(metavar="PATH", help="Write a Chrome trace of five runs.")] = None,
+    threads: Threads = 1,
+) -> None:
     """Time each layer, beside the limit of the core."""
-    from visoc.tools.profile import profile
+    from visoc.tools.profile import profile, traced
 
-    check_outputs([json] if json and json != "-" else [], [model])
-    found = profile(visoc.load(model, size=parse_size(size), threads=threads))
+    check_outputs([path for path in (json, trace) if path and path != "-"], [model])
+    loaded = visoc.load(model, size=parse_size(size), threads=threads)
+    found = profile(loaded)
+    if trace:
+        traced(loaded).save(trace)
     if json:
         display.write_json(json, asdict(found))
     if json == "-":

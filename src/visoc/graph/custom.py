@@ -68,7 +68,7 @@ def _plain(attribute: Any) -> Any:
 
 def _read_only(array: Array) -> Array:
     view = array.view()
-    view.flags.writeable = False  # other layers read it too
+    view.setflags(write=False)  # other layers read it too
     return view
 
 

@@ -18,7 +18,7 @@ from visoc.base.threads import thread_budget
 from visoc.engine.plan import Workspace
 from visoc.graph.integrity import CHECKSUM_KEY, checksum
 from visoc.graph.ir import Graph
-from visoc.graph.names import find_tensors, inner_tensors
+from visoc.graph.names import cut_at, inner_tensors
 from visoc.heads.decoder import Decoder
 from visoc.heads.kernels import Classify, Detect
 from visoc.heads.maps import BINDING, MapLayout
@@ -216,9 +216,8 @@ class Model:
 
     def until(self, *names: str) -> "Model":
         """The model up to these tensors or layers, which become its outputs. It has the same preprocessing."""
-        graph = self.graph.cut(self.graph.inputs, dict.fromkeys(find_tensors(self.graph, names)))
         recipe = self.recipe.model_copy(update={"head": HeadSpec(), "labels": ()})
-        return Model(graph, recipe, threads=self.threads, made_from=self.made_from)
+        return Model(cut_at(self.graph, names), recipe, threads=self.threads, made_from=self.made_from)
 
     def with_preprocess(self, **changes: Any) -> "Model":
         """This model with other arguments of `Preprocess`, but the same size. It is cheap enough for each frame."""

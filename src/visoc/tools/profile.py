@@ -2,17 +2,19 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from visoc.base.arrays import DType, address
+from visoc.base.arrays import Array, DType, address
 from visoc.base.errors import ArgumentError
 from visoc.engine.costs import dot_depth
 from visoc.engine.plan import Stage
 from visoc.runtime.model import Model
+from visoc.runtime.tracing import Trace
 from visoc.simd import Pointer, Target, Var, Vec, dot, i8, i16, i32, in_order, link, loop, target
 
 _PEAK_SUMS, _PEAK_TURNS = 10, 20_000
@@ -69,6 +71,7 @@ class LayerTime:
     multiply_adds: int = 0
     share_of_limit: float = 0
     weight_bytes: int = 0
+    segment: int = 0
 
     @property
     def gmac_per_second(self) -> float:
@@ -90,6 +93,14 @@ class Profile:
             [row for row in self.layers if row.multiply_adds],
         )
         facts = {"all layers": f"{total:.3f} ms on {self.threads} thread(s)"}
+        places, segments = defaultdict[str, float](float), defaultdict[tuple[int, str], float](float)
+        for layer in self.layers:
+            places[layer.runs_on] += layer.milliseconds
+            segments[layer.segment, layer.runs_on] += layer.milliseconds
+        if len(places) > 1:
+            facts |= {place: f"{spent:.3f} ms" for place, spent in places.items()}
+        if len(segments) > 1:
+            facts |= {f"segment {number}": f"{spent:.3f} ms, {place}" for (number, place), spent in segments.items()}
         if products:
             time = sum(layer.milliseconds for layer in products)
             rate, share = (
@@ -104,13 +115,26 @@ class Profile:
         return facts
 
 
-def profile(model: Model, rounds: int = 20) -> Profile:
-    """Each layer's best time, run in its place among the others so that caches are as in real use."""
-    network, plan = model.network, model.network.plan
+def _noise(model: Model) -> dict[str, Array]:
     if not all(model.graph.shape(port.name) for port in model.inputs):
         raise ArgumentError("the size of the model's input is free; choose one with --size WxH")
     random = np.random.default_rng(0)
-    feeds = {port.name: random.random(model.graph.shape(port.name)).astype(port.dtype) for port in model.inputs}
+    return {port.name: random.random(model.graph.shape(port.name)).astype(port.dtype) for port in model.inputs}
+
+
+def traced(model: Model, rounds: int = 5) -> Trace:
+    run = partial(model.forward, *_noise(model).values())
+    run()  # the first run pays for touching its memory
+    with Trace() as trace:
+        for _ in range(rounds):
+            run()
+    return trace
+
+
+def profile(model: Model, rounds: int = 20) -> Profile:
+    """Each layer's best time, run in its place among the others so that caches are as in real use."""
+    network, plan = model.network, model.network.plan
+    feeds = _noise(model)
     with network.workspaces() as spaces:
         schedule = network.schedule(network.outputs)
         tensors = network.run_in(spaces, feeds, schedule)  # this binds the arena's slots to arrays that live on here
@@ -129,7 +153,16 @@ def profile(model: Model, rounds: int = 20) -> Profile:
         if not isinstance(segment, Stage):
             name = "float tail" if model.decoder and number >= network.body_length else segment.graph.nodes[0].label
             layers.append(
-                LayerTime(name, "", "ONNX Runtime", f"{len(segment.graph.nodes)} nodes", "", 32, next(times) * 1e3)
+                LayerTime(
+                    name,
+                    "",
+                    segment.runs_on,
+                    f"{len(segment.graph.nodes)} nodes",
+                    "",
+                    32,
+                    next(times) * 1e3,
+                    segment=number,
+                )
             )
             continue
         assert plan
@@ -148,6 +181,7 @@ def profile(model: Model, rounds: int = 20) -> Profile:
                     row.multiply_adds,
                     share,
                     row.weight_bytes,
+                    number,
                 )
             )
     if not plan:
