@@ -206,3 +206,11 @@ def test_a_crop_and_margins_place_the_pixels_and_map_back(random):
     tensor, placement = preprocess(visoc.Frame.from_array(pixels, "rgb24"))
     np.testing.assert_array_equal(tensor[0], np.pad(pixels[7:19, 5:25], [(2, 1), (1, 3), (0, 0)], constant_values=9))
     np.testing.assert_array_equal(placement.boxes_to_source([1, 2, 24, 15]), [5, 7, 25, 19])
+
+
+def test_a_frames_own_tag_wins_over_the_assumed_colour():
+    data, preprocess = bytes([235] * 4 + [128] * 2), visoc.Preprocess((2, 2), std=1, color="bt601-full")
+    for color, white in ((None, 235), ("bt601-limited", 255)):
+        np.testing.assert_allclose(
+            preprocess(visoc.Frame.from_buffer(data, "nv12", (2, 2), color=color))[0], white, atol=0.01
+        )

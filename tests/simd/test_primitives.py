@@ -77,6 +77,20 @@ def test_narrowing_saturates(apply, random, dtype, parts, zero):
     np.testing.assert_array_equal(found, (values + zero).clip(np.iinfo(dtype).min, np.iinfo(dtype).max))
 
 
+def test_words_multiply_and_narrow_as_defined(apply, random):
+    a, b = extremes(random, i16, 2 * COUNT), extremes(random, i16, 2 * COUNT).clip(-32767)
+    np.testing.assert_array_equal(apply(simd.multiply_high, i16, a, b, per_lane=2), (a.astype(i32) * b + 2**14) >> 15)
+    words = random.integers(-300, 600, 4 * COUNT, i16)
+    found = apply(lambda both: simd.narrow_words(*both.split(both.lanes // 2)), u8, words, per_lane=4)
+    np.testing.assert_array_equal(found, words.clip(0, 255))
+
+
+def test_rearranging_picks_from_any_register(apply, target, random):
+    data, order = random.integers(0, 256, 12 * COUNT, u8), random.integers(0, 12 * target.lanes, 4 * target.lanes)
+    found = apply(lambda a: simd.rearrange(a.split(a.lanes // 3), order.tolist())[0], u8, data, per_lane=4)
+    np.testing.assert_array_equal(found, data.reshape(-1, 12 * target.lanes)[:, order].ravel())
+
+
 def test_rounding_is_half_to_even(apply):
     values = np.arange(-COUNT // 2, COUNT // 2, dtype=f32) / 4
     np.testing.assert_array_equal(apply(simd.round_half_even, i32, values), np.rint(values))
@@ -105,10 +119,10 @@ INSTRUCTIONS = {
     "avx512-vnni": r"vpdpbusd.*zmm vpdpwssd.*zmm vpshufb.*zmm",
     "avx-vnni": r"vpdpbusd.*ymm vpdpwssd.*ymm",
     "avx512": r"vpmaddwd.*zmm vpmaddubsw.*zmm",
-    "avx2": r"vpmaddwd.*ymm vpmaddubsw.*ymm vpshufb.*ymm vpackssdw",
+    "avx2": r"vpmaddwd.*ymm vpmaddubsw.*ymm vpshufb.*ymm vpackssdw vpmulhrsw",
     "neon-dot": r"sdot.*4b\[ smlal.*h\[ tbl",
-    "neon": r"smlal.*h\[ tbl fcvtns",
-    "armv7-neon": r"vmlal.s16 vtbl",
+    "neon": r"smlal.*h\[ tbl fcvtns sqrdmulh st3",
+    "armv7-neon": r"vmlal.s16 vtbl vqrdmulh",
 }
 _LIST_ASSEMBLY = """
 import sys, visoc
@@ -117,9 +131,12 @@ from support.layer_cases import build_case
 from visoc.graph.passes import fuse_activations
 from visoc.graph.segments import split_graph
 from visoc.engine.plan import Plan
+from visoc.image.conversion import Convert
+from visoc.image.resize_kernel import Resize
 from visoc.simd import TARGETS, assembly
 target, preprocess = TARGETS[sys.argv[1]], visoc.Preprocess((8, 8))
 kernels = [preprocess.kernel("nv12", "bt709-limited", preprocess.destination)[0]]
+kernels += [Convert("nv12", "rgb24", ((0, 2), (0, 1, 2), (0, 1)), (False,) * 3, False), Resize("gray", "linear")]
 for name in ("pointwise", "16 bits in and out", "depthwise 3x3 stride 1", "quads beside other readers"):
     tasks = split_graph(fuse_activations(visoc.load(build_case(Net(), name)[0]).graph))[0].tasks
     kernels += [row.kernel for row in Plan([tasks], (), target, 1).rows]
@@ -136,4 +153,9 @@ def test_each_target_emits_its_instructions_and_never_fuses(name, request):
     ).stdout
     assert [pattern for pattern in INSTRUCTIONS[name].split() if not re.search(pattern, text)] == []
     assert not re.search(r"\b(vfn?m(add|sub)|fml[as]\b|fmadd|vfm[as]\.)", text)
-    assert set(re.findall(r"^\s(?:callq?|bl)\s+([\w.]+)", text, re.MULTILINE)) <= {"memcpy", "memset"}
+    assert set(re.findall(r"^\s(?:callq?|bl)\s+([\w.]+)", text, re.MULTILINE)) <= {
+        "memcpy",
+        "memset",
+        "_resizeplane",
+        "._resizeplane",
+    }

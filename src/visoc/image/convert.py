@@ -47,7 +47,9 @@ def convert(frame: Frame, format: str, *, color: str | None = None, out: Frame |
         if layout.model != "yuv":
             raise ArgumentError(f"color is the result's tag, and {format} has none; tag the frame when you make it")
     color = color or frame.color or getattr(out, "color", None) or default_color(frame.size[1])
-    out = output_frame(out, frame, format).retag(color, frame.siting, frame.time)
+    out = output_frame(out, frame, format)
+    if layout.model == "yuv" and color != frame.color:
+        out.retag(color, frame.siting, frame.time)
     centered = frame.siting == "center"
     kernel, matrix = _prepare(frame.pixel_format, layout, frame.color or color, color, centered, host_target())
     rows, _alive = frame.row_layout()

@@ -34,12 +34,13 @@ class Frame:
     """Planes in any pixel format. A frame never copies its planes, and keeps them alive.
 
     `color` is the matrix and range of a YUV frame, such as "bt709-limited", and None for any other.
+    `color_is_assumed` says that it was never given, and is only the usual one for the height.
     `siting` says where subsampled chroma lies across: "left" as in video, or "center" as in JPEG.
     `time` is in seconds, or None for a still.
     `width` is needed only for packed 4:2:2 of an odd width, whose plane has a spare column.
     """
 
-    __slots__ = ("_extent", "_rows", "color", "pixel_format", "planes", "siting", "size", "time")
+    __slots__ = ("_extent", "_rows", "color", "color_is_assumed", "pixel_format", "planes", "siting", "size", "time")
 
     def __init__(
         self,
@@ -72,7 +73,11 @@ class Frame:
     def retag(self, color: str | None, siting: str, time: float | None) -> Frame:
         """Set tags that are known to be valid."""
         self.color = (color or default_color(self.size[1])) if self.pixel_format.model == "yuv" else None
-        self.siting, self.time = siting, time
+        self.color_is_assumed, self.siting, self.time = color is None, siting, time
+        return self
+
+    def tag_like(self, other: Frame) -> Frame:
+        self.retag(other.color, other.siting, other.time).color_is_assumed = other.color_is_assumed
         return self
 
     @classmethod
@@ -180,7 +185,7 @@ class Frame:
     def with_planes(self, planes: Sequence[Array]) -> Frame:
         """Other pixels, with this frame's format, tags and time."""
         width = self.size[0] if planes[0].shape[1:] == self.planes[0].shape[1:] else None
-        return Frame(planes, self.format, color=self.color, siting=self.siting, time=self.time, width=width)
+        return Frame(planes, self.format, width=width).tag_like(self)
 
     def copy(self) -> Frame:
         """A writable frame with planes of its own."""
@@ -239,7 +244,15 @@ class Frame:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Addresses mean nothing in a copy or in another process.
-        return _restore, (self.planes, self.format, self.size[0], self.color, self.siting, self.time)
+        return _restore, (
+            self.planes,
+            self.format,
+            self.size[0],
+            self.color_is_assumed,
+            self.color,
+            self.siting,
+            self.time,
+        )
 
     def _repr_png_(self) -> bytes | None:
         return self.to_pillow()._repr_png_()
@@ -248,8 +261,10 @@ class Frame:
         return f"<Frame {self.size[0]}x{self.size[1]} {' '.join(filter(None, (self.format, self.color)))}>"
 
 
-def _restore(planes: Sequence[Array], format: str, width: int, *tags: Any) -> Frame:
-    return Frame(planes, format, width=width).retag(*tags)
+def _restore(planes: Sequence[Array], format: str, width: int, color_is_assumed: bool, *tags: Any) -> Frame:
+    frame = Frame(planes, format, width=width).retag(*tags)
+    frame.color_is_assumed = color_is_assumed
+    return frame
 
 
 def check_frame(frame: object) -> None:
@@ -288,7 +303,7 @@ def output_frame(out: Frame | None, like: Frame, format: str | None = None, size
         raise ArgumentError(f"out must be a {size[0]}x{size[1]} {layout.name} frame, not {given}")
     else:
         check_writable(out, "out", like)
-    return out.retag(like.color, like.siting, like.time)
+    return out.tag_like(like)
 
 
 def frames_for(frames: Frame | Sequence[Frame], rois: Sized) -> Sequence[Frame]:

@@ -43,7 +43,7 @@ def crop(frame: Frame, roi: Sequence[float]) -> Frame:
         planes = [planes[0], *resampled[1:]] if len(planes) > 1 else list(resampled)
         for plane in planes:
             plane.flags.writeable = False
-    return Frame(planes, frame.format, width=x2 - x1).retag(frame.color, frame.siting, frame.time)
+    return Frame(planes, frame.format, width=x2 - x1).tag_like(frame)
 
 
 def fill(frame: Frame, roi: Sequence[float], color: Color) -> None:

@@ -156,7 +156,8 @@ class Preprocess:
         """Fill the memory at `start`, which the caller vouches for: this is how a model's input is written."""
         region = (0, 0, *frame.size) if roi is None else clip_region(roi, frame.size)
         placement = self.place(region)
-        key = frame.format, frame.color or self.color or default_color(frame.size[1]), destination
+        color = self.color if frame.color_is_assumed else None
+        key = frame.format, color or frame.color or self.color or default_color(frame.size[1]), destination
         if key not in self._prepared:
             kernel, constants = self.kernel(*key)
             self._prepared[key] = link(kernel, destination.target).call, constants

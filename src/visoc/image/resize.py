@@ -112,6 +112,6 @@ def resize_regions(
     batch.array = output_array(out, (len(rois), *shape), layout.dtype, *(p for f in distinct for p in f.planes))
     for frame, placement in zip(sources, placements, strict=True):
         patch = Frame.over(batch.array, len(batch) * places.length, layout, size, places)
-        place(frame, placement, interpolation, patch.retag(frame.color, frame.siting, frame.time), pad)
+        place(frame, placement, interpolation, patch.tag_like(frame), pad)
         batch.append(patch)
     return batch, placements
