@@ -19,8 +19,6 @@ from visoc.export.program import Program
 from visoc.export.sources import render_sources
 from visoc.export.vector import make_vector
 from visoc.graph.ir import Graph
-from visoc.graph.points import find_points
-from visoc.heads.spec import HeadSpec
 from visoc.runtime.model import Model
 from visoc.runtime.session import Session
 from visoc.simd import object_code, runnable_targets
@@ -31,16 +29,6 @@ _LARGEST_INPUT_SIDE = 16_000  # so that fitting a frame needs no more than 32 bi
 _MOST_INPUTS = 30
 _LAYERS_LISTED = 12
 _YOURS_TO_EDIT = ("example.c", "Makefile", "CMakeLists.txt")
-
-
-def _cut(model: Model, names: Sequence[str]) -> Model:
-    """The model up to these tensors, which become its outputs."""
-    graph = model.graph
-    if unknown := [name for name in names if not graph.is_float(name) or name in graph.inputs]:
-        known = ", ".join(point.original for point in find_points(graph) if graph.is_float(point.original))
-        raise ArgumentError(f"the model makes no float tensor named {unknown[0]!r}; it can be cut at: {known}")
-    recipe = model.recipe.model_copy(update={"head": HeadSpec(), "labels": ()})
-    return Model(graph.cut(graph.inputs, dict.fromkeys(names)), recipe, made_from=model.made_from)
 
 
 def _refuse_float_layers(model: Model) -> None:
@@ -103,7 +91,7 @@ def export(
 ) -> dict[str, str]:
     """Write the library into `folder`, and return facts about it. Nothing is written unless all went well."""
     board, name, picture = board_named(target), _prefix(model, name), read_image(verify) if verify else None
-    model = _cut(model, cut) if cut else model
+    model = model.until(*cut) if cut else model
     shapes = [model.graph.shape(port.name) for port in model.inputs]
     if not model.network.plan:
         raise ModelError("no layer of this model runs on the engine; quantise it with `visoc compile` first")
