@@ -108,7 +108,7 @@ def test_bad_settings_are_refused_before_a_file_is_made(tmp_path, settings):
 
 RECORDER = """
 import os, signal, sys, numpy, visoc
-with visoc.write_video(sys.argv[1], recording=True, threads=1) as video:
+with visoc.write_video(sys.argv[1], threads=1) as video:
     for number in range(200):
         video.write(visoc.Frame.from_array(numpy.full((48, 64), number, "uint8"), "gray"))
     os.kill(os.getpid(), signal.SIGKILL)
@@ -140,3 +140,9 @@ def test_a_full_disk_is_named(tmp_path):
     (tmp_path / "a.ts").symlink_to("/dev/full")
     with pytest.raises(visoc.MediaError, match="No space left"):
         written(tmp_path / "a.ts", recording=True)
+
+
+@pytest.mark.parametrize("codec", ["h264", "h265"])
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_the_shortest_videos(tmp_path, codec, count):
+    assert_alike(list(visoc.read_video(written(tmp_path / "a.mp4", FRAMES[:count], codec=codec))), PICTURES[:count])

@@ -61,7 +61,7 @@ def test_written_video_keeps_its_colours_and_plays_in_browsers(tmp_path, codec, 
     frame = visoc.Frame.empty(format, size, color="bt709-full" if format == "yuv420p" else None)
     for samples, level in zip(frame.components(), (150, 90, 180), strict=False):
         samples[...] = level
-    with visoc.write_video(tmp_path / "a.mp4", codec) as video:
+    with visoc.write_video(tmp_path / "a.mp4", codec, recording=False) as video:
         for _ in range(3):
             video.write(frame)
     with av.open(tmp_path / "a.mp4") as container:
@@ -78,7 +78,7 @@ def test_written_video_keeps_its_colours_and_plays_in_browsers(tmp_path, codec, 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     (path := tmp_path / "a.mp4").write_bytes(b"old")
-    with pytest.raises(KeyError), visoc.write_video(path) as video:
+    with pytest.raises(KeyError), visoc.write_video(path, recording=False) as video:
         video.write(visoc.Frame.from_array(THIRTY[0], "rgb24"))
         raise KeyError
     with pytest.raises(visoc.MediaError, match="no frames"), visoc.write_video(path):

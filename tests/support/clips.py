@@ -18,7 +18,16 @@ def number_of(frame):
 
 
 def write_clip(
-    path, pictures, codec="libx264", pixels="yuv420p", times=None, rotation=0, options=None, settings=None, **tags
+    path,
+    pictures,
+    codec="libx264",
+    pixels="yuv420p",
+    times=None,
+    rotation=0,
+    mirrored=False,
+    options=None,
+    settings=None,
+    **tags,
 ):
     with av.open(str(path), "w", container_options=options or {}) as container:
         usual = {"libx264": {"crf": "10"}, "libx265": {"crf": "10", "x265-params": "log-level=none:cutree=0"}}
@@ -26,8 +35,8 @@ def write_clip(
         stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
         stream.codec_context.pix_fmt = pixels
         stream.time_base = stream.codec_context.time_base = Fraction(1, 600 if times else 25)
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
         for name, value in tags.items():
             setattr(stream.codec_context, name, value)
         for number, pixels in enumerate(pictures):

@@ -36,6 +36,7 @@ class CodedVideo:
         self._head = Playhead(connection, threads, hasty=self._is_file)
         demuxer = self._head.demuxer
         self._present = Presenter(demuxer.stream.codec_context, demuxer.stream.sample_aspect_ratio, as_stored)
+        self.corrections = self._present.corrections
         self.name, self.live, self.codec = demuxer.name, demuxer.live, demuxer.codec
         self.rate, self.duration, self._tick = demuxer.rate, demuxer.duration, demuxer.tick
         self.frame_count = demuxer.stream.frames or (round(self.duration * self.rate) if self.duration else None)

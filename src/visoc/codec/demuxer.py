@@ -123,7 +123,7 @@ class Demuxer:
 
     def packets(self) -> Iterator[av.Packet[Any]]:
         """From here to the end, in coding order."""
-        own, count, broken = self.stream.index, 0, False
+        own, count, last, broken = self.stream.index, 0, None, False
         ends: dict[int, int] = {}
         try:
             for packet in self._arrivals() if self._remote else self.container.demux():
@@ -133,13 +133,20 @@ class Demuxer:
                 if end > ends.get(index, 0):
                     ends[index] = end
                 if index == own:
-                    count, broken = count + 1, packet.is_corrupt
+                    count, last = count + 1, packet
                     self.shown += not packet.is_discard
                     yield packet
         except (av.FFmpegError, IndexError):  # PyAV's answer to a stream that appears midway
             broken = True
+        broken |= last is not None and (last.is_corrupt or self._is_followed_by_scraps(last))
         seconds = (end * (self.container.streams[index].time_base or 0) for index, end in ends.items())
         self.cut_short |= broken or self._ends_early(count, float(max(seconds, default=0)))
+
+    def _is_followed_by_scraps(self, last: av.Packet[Any]) -> bool:
+        """Y4M has no count, and FFmpeg passes over a last frame that is not whole."""
+        if self.container.format.name != "yuv4mpegpipe" or last.pos is None:
+            return False
+        return (self.container.size or 0) > last.pos + last.size + len("FRAME\n")
 
     def _ends_early(self, packets: int, end: float) -> bool:
         if self.duration is None:

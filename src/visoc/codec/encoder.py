@@ -11,36 +11,36 @@ from typing import Any, NamedTuple
 
 import av
 from av.video.frame import PictureType
-from av.video.reformatter import VideoReformatter
 
 from visoc.base.errors import ArgumentError, MediaError, check_choice
 from visoc.base.limits import check_rate
 from visoc.base.threads import thread_budget
-from visoc.codec.av_frames import MATRIX_NUMBERS, color_range, to_av
+from visoc.codec.conform import conform
 from visoc.image.color import COLORS, default_color
 from visoc.image.frame import Frame, check_frame
+from visoc.image.pyav import MATRIX_NUMBERS, color_range
 
 TICKS_PER_SECOND = 90_000
 _TICK = Fraction(1, TICKS_PER_SECOND)
 _BT709 = 1
+_REORDERED = 2  # frames by which decoding runs ahead of display
 _NARROWEST_FOR_CUTREE = 64  # on narrower frames, this part of x265 writes past its buffers
 _SPEEDS = ("ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow")
 _PLANAR = ("yuv420p", "yuv422p", "yuv444p")
-_DEEP = tuple(f"{name}10le" for name in _PLANAR)
+ENCODED_FORMATS = _PLANAR + tuple(f"{name}10le" for name in _PLANAR)
 
 
 class _Codec(NamedTuple):
     encoder: str
     crf: int
     preset: str
-    formats: tuple[str, ...]
     profiles: tuple[str, ...]
     smallest_side: int
 
 
 CODECS = {
-    "h264": _Codec("libx264", 23, "superfast", _PLANAR + _DEEP, ("baseline", "main", "high", "high10"), 2),
-    "h265": _Codec("libx265", 26, "ultrafast", _PLANAR + _DEEP, ("main", "main10"), 16),
+    "h264": _Codec("libx264", 23, "superfast", ("baseline", "main", "high", "high10"), 2),
+    "h265": _Codec("libx265", 26, "ultrafast", ("main", "main10"), 16),
 }
 
 
@@ -70,7 +70,7 @@ class Encoding:
         check_rate(self.rate)
         thread_budget(self.threads)
         codec = CODECS[self.codec]
-        named = {"profile": codec.profiles, "preset": _SPEEDS, "format": codec.formats, "color": COLORS}
+        named = {"profile": codec.profiles, "preset": _SPEEDS, "format": ENCODED_FORMATS, "color": COLORS}
         for name, choices in named.items():
             if getattr(self, name) is not None:
                 check_choice(f"{self.codec} {name}", getattr(self, name), choices)
@@ -132,7 +132,7 @@ class Encoder:
     """
 
     def __init__(self, encoding: Encoding, context: av.VideoCodecContext, first: Frame, bare: bool) -> None:
-        self._context, self._reformatter = context, VideoReformatter()
+        self._context, self._format = context, encoding.pixels
         self._color = encoding.color or first.color or default_color(first.size[1])
         width, height = self._size = (first.size[0] + first.size[0] % 2, first.size[1] + first.size[1] % 2)
         if min(width, height) < (least := CODECS[encoding.codec].smallest_side):
@@ -147,26 +147,28 @@ class Encoder:
         with ffmpeg_errors(f"encode {width}x{height} {encoding.codec} with these settings"):
             context.open()
         self._step, self.origin = round(TICKS_PER_SECOND / encoding.rate), first.time or 0
-        self._shift, self._last = -_ticks(self.origin), -self._step
+        self._shift, self._last, self._count = -_ticks(self.origin), -self._step, 0
 
     def _stamp(self, time: float | None) -> int:
         ticks = _ticks(time or 0)
         if time is None or ticks + self._shift <= self._last:
             self._shift = self._last + self._step - ticks
-        self._last = ticks + self._shift
+        self._last, self._count = ticks + self._shift, self._count + 1
         return self._last
 
     def encode(self, frame: Frame | None, keyframe: bool = False) -> list[av.Packet[Any]]:
         """None ends the stream."""
         picture = None
         if frame is not None:
-            picture = to_av(frame, self._size, self._color, self._reformatter)
+            picture = conform(frame, self._format, self._color, self._size).to_av(copy=True)
             picture.pts, picture.time_base = self._stamp(frame.time), _TICK
             picture.pict_type = PictureType.I if keyframe else PictureType.NONE
         with ffmpeg_errors("encode"):
             packets = self._context.encode(picture)
         for packet in packets:
             packet.duration = self._step  # only the last one's is used, and without it players drop that frame
+            if frame is None and self._count <= _REORDERED:
+                packet.dts = packet.pts  # x265 leaves it undefined in so short a stream
         return packets
 
 

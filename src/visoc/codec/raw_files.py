@@ -25,7 +25,13 @@ _SHORT_NAMES = {
     "uyvy": "uyvy422", "p010": "p010le", "rgb565": "rgb565le",
 }  # fmt: skip
 _FORMAT_NAMES = _SHORT_NAMES | {name: name for name in FORMATS}
-_FAMILIES = {".yuv": ("yuv", "gray"), ".rgb": ("rgb",), ".raw": ("yuv", "rgb", "gray"), ".bin": ("yuv", "rgb", "gray")}
+# Suffixes that stand for many formats, with the colour models of those.
+GENERAL_SUFFIXES = {
+    ".yuv": ("yuv", "gray"),
+    ".rgb": ("rgb",),
+    ".raw": ("yuv", "rgb", "gray"),
+    ".bin": ("yuv", "rgb", "gray"),
+}
 RAW_SUFFIXES = {f".{name}" for name in _FORMAT_NAMES}
 _SIZE_IN_NAME = re.compile(r"(?<!\d)([1-9]\d{0,5})[xX\u00d7]([1-9]\d{0,5})(?!\d)")
 
@@ -38,7 +44,7 @@ def format_in_name(path: PathLike) -> str | None:
     """The suffix's format. `.yuv` and the like stand for many, so there a word such as `_nv12` comes first."""
     suffix, words = Path(path).suffix.lower(), re.split(r"[^a-z0-9]+", Path(path).stem.lower())
     named = [_FORMAT_NAMES[word] for word in words if word in _FORMAT_NAMES and word != "gray"]
-    fitting = [name for name in named if name in FORMATS and FORMATS[name].model in _FAMILIES.get(suffix, ())]
+    fitting = [name for name in named if name in FORMATS and FORMATS[name].model in GENERAL_SUFFIXES.get(suffix, ())]
     return fitting[-1] if fitting else _FORMAT_NAMES.get(suffix[1:])
 
 
@@ -47,6 +53,11 @@ def size_in_name(path: PathLike) -> Size | None:
     if len(sizes) > 1:
         raise MediaError(f"the name {path} holds more than one size; give the size with --input-size or size=")
     return sizes.pop() if sizes else None
+
+
+def with_size_in_name(path: Path, size: Size) -> Path:
+    stem, count = _SIZE_IN_NAME.subn("{}x{}".format(*size), path.stem)
+    return path.with_stem(stem if count else "{}_{}x{}".format(stem, *size))
 
 
 @dataclass(frozen=True)
@@ -85,6 +96,7 @@ class RawVideo:
 
     def __init__(self, path: PathLike, layout: RawLayout, rate: float | None = None) -> None:
         self._path, self._layout, self.name = Path(path), layout, str(path)
+        self.corrections: list[str] = []
         self.rate, self.seekable = check_rate(DEFAULT_RATE if rate is None else rate), self._path.is_file()
         self.frame_count = self.count() if self.seekable else None
         self.duration = self.frame_count and self.frame_count / self.rate

@@ -32,14 +32,14 @@ class VideoReader:
     """Frames in display order, with times in seconds from the first.
 
     A file that is cut short gives every good frame and then raises `MediaError`. `frame_count` is what the header
-    says, or an estimate; `count()` is exact.
+    says, or an estimate; `count()` is exact. `corrections` lists what is done to make the frames look as in a player.
     """
 
     def __init__(self, video: CodedVideo | RawVideo, selection: Selection, interrupter: Interrupter) -> None:
         self._video, self._selection, self._interrupter = video, selection, interrupter
         self.name, self.live, self.codec = video.name, video.live, video.codec
         self.rate, self.duration, self.frame_count = video.rate, video.duration, video.frame_count
-        self._closed = False
+        self.corrections, self._closed = video.corrections, False
         self._start(selection)
 
     def _start(self, selection: Selection) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -16,6 +16,8 @@ from visoc.base.files import PathLike, atomic_path, file_errors
 from visoc.codec.addresses import display_name, is_address
 from visoc.codec.demuxer import DEFAULT_TIMEOUT
 from visoc.codec.encoder import CODECS, TICKS_PER_SECOND, Encoder, Encoding, ffmpeg_errors
+from visoc.codec.raw_files import GENERAL_SUFFIXES, is_raw
+from visoc.codec.raw_writer import RawWriter
 from visoc.image.frame import Frame, check_frame
 
 CONTAINERS = {
@@ -156,15 +158,19 @@ def _push(address: str, codec: str | None, timeout: float, settings: dict[str, A
     return _Muxer(name, address, format, options | {"flush_packets": "1"}, encoding)
 
 
+def is_uncompressed(path: PathLike) -> bool:
+    return is_raw(path) or (not is_address(path) and Path(path).suffix.lower() in (".y4m", *GENERAL_SUFFIXES))
+
+
 def write_video(
     path: PathLike,
     codec: str | None = None,
     *,
-    recording: bool = False,
+    recording: bool = True,
     timeout: float = DEFAULT_TIMEOUT,
     **settings: Any,
 ) -> VideoWriter:
-    """A writer of "h264" or "h265", in the container that the name gives. Use it as a context manager.
+    """A writer of "h264" or "h265" in the container that the name gives, or of raw frames. Use it as a context manager.
 
     `settings` are those of `Encoding`. A `recording` grows under its own name and plays however it ends; otherwise
     the file appears whole or not at all. `timeout` bounds each wait for a stream address.
@@ -173,12 +179,14 @@ def write_video(
         if is_address(path):
             return VideoWriter(display_name(path), _push(str(path), codec, timeout, settings), True, stack)
         format = CONTAINERS.get(Path(path).suffix.lower())
+        if not format and not is_uncompressed(path):
+            known = ", ".join([*CONTAINERS, ".y4m", ".yuv", ".nv12", ".rgb"])
+            raise ArgumentError(f"cannot tell a video container from the name {path}; use {known}")
+        place = stack.enter_context(_growing_path(path) if recording else atomic_path(path))
         if not format:
-            raise ArgumentError(f"cannot tell a video container from the name {path}; use {', '.join(CONTAINERS)}")
-        encoding = _encoding(format, codec, settings)
-        place: AbstractContextManager[Path] = _growing_path(path) if recording else atomic_path(path)
+            return VideoWriter(str(path), RawWriter(path, place, codec=codec, **settings), recording, stack)
         options = dict(_GROWING) if recording else {}
         if format in ("mp4", "mov"):
             options |= _MP4_GROWING if recording else _MP4_WHOLE
-        output = _Muxer(str(path), f"file:{stack.enter_context(place)}", format, options, encoding)
+        output = _Muxer(str(path), f"file:{place}", format, options, _encoding(format, codec, settings))
         return VideoWriter(str(path), output, recording, stack)

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from visoc.base.errors import ArgumentError
 from visoc.base.files import PathLike, file_errors
-from visoc.codec.addresses import is_address
-from visoc.codec.sources import Source
+from visoc.codec.sources import Source, output_names
 from visoc.codec.stills import PICTURE_SUFFIXES, write_image
 from visoc.codec.video_writer import CONTAINERS, VideoWriter, write_video
 from visoc.pipeline.drawing import picture
@@ -37,19 +36,7 @@ def output_paths(path: PathLike, sources: Sequence[Source]) -> dict[Source, Path
         if len(sources) > 1 or not sources[0].is_picture:
             raise ArgumentError(f"{path} holds one picture, but the input has many; name a folder or an .mp4")
         return {sources[0]: output}
-    paths: dict[Source, Path] = {}
-    taken = set()
-    for source in sources:
-        own = Path("stream" if is_address(source.location) else source.location)
-        name = own.relative_to(source.folder) if source.folder else Path(own.name)
-        unique = name = name if source.is_picture else name.with_suffix(".mp4")
-        copies = 1
-        while str(unique).casefold() in taken:
-            copies += 1
-            unique = name.with_stem(f"{name.stem}-{copies}")
-        taken.add(str(unique).casefold())
-        paths[source] = output / unique
-    return paths
+    return {source: output / name for source, name in output_names(sources).items()}
 
 
 class AnnotatedFiles(Sink):
