@@ -5,10 +5,11 @@ interleavings, for which LLVM knows the best instructions.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from visoc.image.formats import Component
-from visoc.simd import Pointer, Vec, concat, const, interleave, rearrange, target, u32
+from visoc.simd import Pointer, Vec, concat, const, in_order, interleave, rearrange, target, u32
 
 
 def _shuffles_freely() -> bool:
@@ -27,14 +28,18 @@ class Block:
                 [source.load(at, size) for at in range(0, whole.lanes, size)] if source else whole.split(size)
             )
 
-    def every_fourth(self, start: int) -> Vec:
-        """Of four registers: sort each one into quarters, and then transpose the quarters."""
-        size, words = self.registers[0].lanes, target().lanes
-        a, b, c, d = (r.take(k for first in range(4) for k in range(first, size, 4)).view(u32) for r in self.registers)
-        half = range(start // 2 * words // 2, (start // 2 + 1) * words // 2)
-        first, second = (x.take([*half, *(words + k for k in half)], y) for x, y in ((a, b), (c, d)))
-        quarter = range(start % 2 * words // 4, (start % 2 + 1) * words // 4)
-        return first.take((part * words // 2 + k for part in range(4) for k in quarter), second).view(self.whole.dtype)
+    @cached_property
+    def every_fourth(self) -> list[Vec]:
+        """Four registers, as the elements from each start. All but the last shuffles stay within 16 bytes."""
+        size, words, run = self.registers[0].lanes, target().lanes, 16 // self.whole.dtype.itemsize
+        quarters = [at + k for at in range(0, size, run) for first in range(4) for k in range(first, run, 4)]
+        # Marking each step keeps LLVM from merging them into something slower.
+        lines = [in_order(register.take(quarters).view(u32)) for register in self.registers]
+        zips = [[at + half + k // 2 + k % 2 * words for at in range(0, words, 4) for k in range(4)] for half in (0, 2)]
+        for _ in range(2):
+            lines = [in_order(lines[k].take(order, lines[k + 2])) for k in range(2) for order in zips]
+        runs = [4 * k + register for register in range(4) for k in range(words // 4)]
+        return [line.take(runs).view(self.whole.dtype) for line in lines]
 
 
 class Channel(NamedTuple):
@@ -46,7 +51,7 @@ class Channel(NamedTuple):
     def vector(self) -> Vec:
         registers, lanes = self.block.registers, self.lanes
         if target().lanes > 4 and len(registers) == 4 and lanes == range(self.block.whole.lanes)[lanes[0] :: 4]:
-            return self.block.every_fourth(lanes[0])
+            return self.block.every_fourth[lanes[0]]
         if not _shuffles_freely() or len(registers) <= 2:
             return self.block.whole.take(lanes)
         return rearrange(registers, [*lanes, *lanes][: registers[0].lanes])[0][: len(lanes)]

@@ -107,9 +107,7 @@ class _Rows:
         if len(self._new.components) == len(self._old.components) == 4:
             self._terms, self._kept = [*self._terms, (_ALPHA,)], [*self._kept, True]
         # Words split more cheaply into a low and a high half, which serves as well where no chroma is shared.
-        self._paired = (
-            any(f.subsampling[0] == 2 for f in (self._old, self._new)) or self._old.dtype == self._new.dtype == u8
-        )
+        self._paired = self._old.dtype == u8 or 2 in (self._old.subsampling[0], self._new.subsampling[0])
         self._matrix = [[matrix[4 * row + k].splat(self._lanes) for k in range(4)] for row in range(len(kernel.terms))]
         wanted = {
             (term, row, part.down)
@@ -146,13 +144,15 @@ class _Rows:
 
     def _unpack(self, part: Component, row: int, which: str) -> list[Vec]:
         block, lanes = self._stored(part, row, which)
-        if part.bits == 8 and self._paired and part.across == 1:
+        if part.bits == 8 and part.across == 1:
             pairs = Channel(block, lanes).vector().view(u16)
             return [pairs & 0xFF, pairs >> 8]
-        if part.bits == 8 and not self._paired:
-            return Channel(block, lanes).vector().to(u16).split(self._lanes)
         if part.bits == 8 and part.step > 1:  # Cb and Cr as the two bytes of a word
-            row_of_pairs = block.whole if part.step == 2 else block.whole[part.offset % 2 :: 2]
+            row_of_pairs = block.whole
+            if part.step == 4:
+                row_of_pairs = narrow_words(
+                    *((word.view(u16) >> 8 * (part.offset % 2) & 0xFF).view(i16) for word in block.registers)
+                )
             return [row_of_pairs.view(u16) >> 8 * (part.offset * 2 // part.step) & 0xFF]
         halves = [lanes[0::2], lanes[1::2]] if self._paired else [lanes[: self._lanes], lanes[self._lanes :]]
         words = [Channel(block, half).vector().to(u16) for half in (halves if part.across == 1 else [lanes])]
@@ -235,10 +235,18 @@ class _Rows:
         whole = narrow_words(halves[0].view(i16), halves[-1].view(i16)) if dtype == u8 else concat(halves)
         return Channel(Block(whole), order)
 
+    def _field(self, number: int, row: int, x: Vec, sampled: dict[object, _Sums]) -> list[Vec]:
+        """A component of a few bits, at its place in the word."""
+        old, new = self._original(number), self._new.components[number]
+        if old and old.bits == new.bits:
+            words = self._stored(old, row).block.registers
+            return [(word >> old.shift & 2**old.bits - 1) << new.shift for word in words]
+        return [fields.pack(half, new) for half in self._channel(number, row, x, sampled)]
+
     def _pack(self, plane: int, row: int, x: Vec, sampled: dict[object, _Sums]) -> list[Vec]:
         members, whole = self._new.members(plane), self._new.planes[plane]
         if self._new.packs_bits:
-            packed = [[fields.pack(v, part) for v in self._channel(k, row, x, sampled)] for k, part in members.items()]
+            packed = [self._field(number, row, x, sampled) for number in members]
             return [self._in_order([reduce(or_, half) for half in zip(*packed, strict=True)], u16).vector()]
         channels = {}
         for number, part in members.items():

@@ -12,8 +12,10 @@ def change_depth(value: Vec, bits: int, new_bits: int) -> Vec:
         rounded = multiply_high((value >> halved).view(i16), gain).view(u16)
         return rounded.min(2**new_bits - 1) if halved else rounded
     whole, rest = divmod(new_bits, bits)
+    if rest and (whole + 1) * bits <= 16:
+        return value * sum(1 << bits * k for k in range(whole + 1)) >> bits - rest
     repeated = value * (sum(1 << bits * k for k in range(whole)) << rest)
-    return repeated | (value >> (bits - rest)) if rest else repeated
+    return repeated | (value >> bits - rest) if rest else repeated
 
 
 def unpack(words: Vec, part: Component) -> Vec:

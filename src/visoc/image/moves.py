@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from visoc.image.blocks import Span, fill_row
 from visoc.image.job import Planes
-from visoc.simd import Pointer, Vec, index, leave, loop, select, target, u8, u16, u32, when
+from visoc.simd import Pointer, Vec, i32, index, leave, loop, select, target, u8, u16, u32, when
 
 BORDERS = ("constant", "replicate", "reflect", "reflect-101")
 _STRIP = 64  # columns that are transposed together, so that every cache line is used up while it is near
@@ -77,7 +77,7 @@ class Border:
             return position.clip(0, length - 1)
         repeats = int(self.mode == "reflect")  # whether the edge itself is seen in the mirror
         period = ((length - 1 + repeats) * 2).max(1)
-        phase = select(position < 0, -position - repeats, position) % period
+        phase = index(select(position < 0, -position - repeats, position).to(i32) % period.to(i32))
         return phase.min(period - repeats - phase)
 
     def emit(

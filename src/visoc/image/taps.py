@@ -66,15 +66,17 @@ def _two_taps(axis: Axis, shown: Vec, subsampling: int, nearest: bool) -> tuple[
 class Rows:
     """The two rows of each visible output and of one more, and the lower one's weight."""
 
-    def __init__(self, axis: Axis, subsampling: int, scratch: Scratch) -> None:
-        self._axis, self._subsampling = axis, subsampling
+    def __init__(self, axis: Axis, subsampling: int, scratch: Scratch, nearest: bool) -> None:
+        self._axis, self._subsampling, self._nearest = axis, subsampling, nearest
         self.upper, self.lower, self.share = (
             scratch.take(kind, axis.count + target().lanes) for kind in (i32, i32, f32)
         )
 
-    def find_taps(self, nearest: bool) -> None:
+    def find_taps(self) -> None:
         for y in loop(0, self._axis.count + 1, target().lanes):
-            upper, lower, weight = _two_taps(self._axis, iota(target().lanes) + y.to(i32), self._subsampling, nearest)
+            upper, lower, weight = _two_taps(
+                self._axis, iota(target().lanes) + y.to(i32), self._subsampling, self._nearest
+            )
             self.upper[y], self.lower[y], self.share[y] = upper, lower, weight.to(f32)
 
 
@@ -84,9 +86,9 @@ class Columns:
     With a `spread`, that many outputs in turn are the bytes of one pixel.
     """
 
-    def __init__(self, job: Job, component: Component, scratch: Scratch, spread: int = 1) -> None:
+    def __init__(self, job: Job, component: Component, scratch: Scratch, nearest: bool, spread: int = 1) -> None:
         self._axis, self._component, self._row_bytes = job.across, component, job.row_bytes(component)
-        self._spread, self.count = spread, job.across.count * spread
+        self.nearest, self._spread, self.count = nearest, spread, job.across.count * spread
         self._length = self.count + target().lanes  # a caller may take two vectors at a time
         self._starts, self._picks, self._weights = (scratch.take(i32, self._length + target().lanes) for _ in range(3))
 
@@ -94,10 +96,10 @@ class Columns:
         for x in loop(0, self._length, target().lanes):
             yield x, iota(target().lanes) + x.to(i32)
 
-    def find_taps(self, nearest: bool) -> None:
+    def find_taps(self) -> None:
         """Fill the weights. Until `aim` is called, starts and picks hold the first and second tap's byte."""
         for x, outputs in self._outputs():
-            first, second, weight = _two_taps(self._axis, outputs // self._spread, self._component.across, nearest)
+            first, second, weight = _two_taps(self._axis, outputs // self._spread, self._component.across, self.nearest)
             share = (weight * ONE + 0.5).to(i32)
             self._weights[x] = (ONE - share) | (share << 16)
             self._starts[x], self._picks[x] = first * self._component.step, second * self._component.step
@@ -137,29 +139,31 @@ class Columns:
         run = target().window
         if window.size > _TAP_BYTES:
             return [concat([(row + start).load(at, run) for start in starts]) for at in range(0, window.size, run)]
-        for start in starts[:: 2 * self._spread]:  # loads that far apart leave the hardware behind
+        for start in starts[::2]:  # loads that far apart leave the hardware behind
             ahead.prefetch(start)
         words, per_run = [(row + start).view(i64)[0] for start in starts], run // _TAP_BYTES
         return [concat([word for k, word in enumerate(words) if k // per_run % 2 == t]).view(u8) for t in range(2)]
 
+    def taps(self, registers: list[Vec], x: Vec, part: Component) -> Vec:
+        """Both taps of the outputs from `x` on, as uint16."""
+        picks = self._picks.load(x, target().lanes).view(u16) + part.offset
+        low = lookup(registers, picks)
+        return low if part.bits == 8 else fields.unpack(low | lookup(registers, picks + 1) << 8, part)
+
     def blend(self, registers: list[Vec], x: Vec, part: Component, bias: int = 0) -> Vec:
-        """The outputs from `x` on, as int32 that are `ONE` times too large, plus `bias`."""
-        lanes = target().lanes
-        picks = self._picks.load(x, lanes).view(u16) + part.offset
-        taps = lookup(registers, picks)
-        if part.bits != 8:
-            taps = fields.unpack(taps | lookup(registers, picks + 1) << 8, part)
+        """Those outputs, as int32 that are `ONE` times too large, plus `bias`."""
+        lanes, taps = target().lanes, self.taps(registers, x, part)
         if part.bits == 16:  # the dot product is of signed words
             taps, bias = taps ^ 0x8000, bias + 0x8000 * ONE
         return dot2(const(bias, i32, lanes), taps.view(i16), self._weights.load(x, lanes).view(i16))
 
 
-def best_window(tables: Collection[Columns], rows: Collection[Rows], nearest: bool) -> Iterator[Window]:
+def best_window(tables: Collection[Columns], rows: Collection[Rows]) -> Iterator[Window]:
     """Build the tables. The loop's body is emitted for each window, and runs for the one that they are aimed at."""
     for columns in tables:
-        columns.find_taps(nearest)
+        columns.find_taps()
     for taps in rows:
-        taps.find_taps(nearest)
+        taps.find_taps()
     run = target().window
     windows = [Window(run, run // 4), Window(2 * run, run // 4), Window(_TAP_BYTES, 1)]
     choice = index(len(windows) - 1)
