@@ -7,7 +7,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-SUITES = ["preprocess", "images", "tensors", "inference", "device", "video", "footprint", "export", "accuracy"]
+SUITES = [
+    "preprocess",
+    "images",
+    "tensors",
+    "vision",
+    "inference",
+    "device",
+    "video",
+    "footprint",
+    "export",
+    "accuracy",
+]
 
 
 def rerun_as_avx2():

@@ -19,7 +19,7 @@ from visoc.base.errors import (
 if TYPE_CHECKING:
     from visoc.codec.decoder import VideoDecoder
     from visoc.codec.encoder import VideoEncoder
-    from visoc.codec.stills import encode_image, read_image, write_image
+    from visoc.codec.stills import encode_image, read_image, read_images, write_image
     from visoc.codec.video_reader import read_video
     from visoc.codec.video_writer import write_video
     from visoc.compiler.api import compile, load
@@ -50,7 +50,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "codec.decoder": ("VideoDecoder",),
     "codec.encoder": ("VideoEncoder",),
-    "codec.stills": ("encode_image", "read_image", "write_image"),
+    "codec.stills": ("encode_image", "read_image", "read_images", "write_image"),
     "codec.video_reader": ("read_video",),
     "codec.video_writer": ("write_video",),
     "compiler.api": ("compile", "load"),
@@ -84,8 +84,8 @@ __all__ = [
     "Pillars", "Pipeline", "PipelineError", "Placement", "Preprocess", "Raw", "Result", "Task", "TaskTimeoutError",
     "Trace", "Tracker", "VideoDecoder", "VideoEncoder", "border", "compile", "convert", "crop", "dequantize",
     "encode_image", "fill", "flip", "load", "mirror", "mosaic", "paste", "pillars", "quantize", "read_image",
-    "read_video", "register_head", "register_layer", "resize", "resize_regions", "roi_resize", "rotate", "softmax",
-    "write_image", "write_video",
+    "read_images", "read_video", "register_head", "register_layer", "resize", "resize_regions", "roi_resize", "rotate",
+    "softmax", "write_image", "write_video",
 ]  # fmt: skip
 
 

@@ -35,11 +35,11 @@ Threads = Annotated[
 JsonPath = Annotated[str | None, Option("--json", metavar="PATH|-", help="Write JSON here; - is standard output.")]
 
 
-def parse_size(text: str | None) -> Size | None:
+def parse_size(text: str | None, option: str = "--size") -> Size | None:
     if text is None:
         return None
     if not (parts := re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX*,\u00d7]\s*(\d{1,9})\s*)?", text)):
-        raise ArgumentError(f"--size takes WIDTHxHEIGHT, such as 640x480, not {text!r}")
+        raise ArgumentError(f"{option} takes WIDTHxHEIGHT, such as 640x480, not {text!r}")
     return check_size((int(parts[1]), int(parts[2] or parts[1])))
 
 

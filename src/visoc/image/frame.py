@@ -187,6 +187,13 @@ class Frame:
         width = self.size[0] if planes[0].shape[1:] == self.planes[0].shape[1:] else None
         return Frame(planes, self.format, width=width).tag_like(self)
 
+    def adopt(self, planes: tuple[Array, ...], size: Size) -> Frame:
+        """`with_planes` without its checks, for new arrays that are known to fit `size`."""
+        frame = object.__new__(Frame)
+        frame.pixel_format, frame.size, frame.planes = self.pixel_format, size, planes
+        frame._rows = frame._extent = None
+        return frame.tag_like(self)
+
     def copy(self) -> Frame:
         """A writable frame with planes of its own."""
         copy = output_frame(None, self)

@@ -23,7 +23,6 @@ def color_range(color: str) -> ColorRange:
 
 def color_of(picture: av.VideoFrame, from_jpeg: bool = False) -> str:
     """The picture's tag, with what players assume where it has none."""
-    from_jpeg = from_jpeg or picture.format.name.startswith("yuvj")
     full = picture.color_range == ColorRange.JPEG or picture.format.name.startswith("yuvj")
     usual = "bt601" if from_jpeg else default_color(picture.height).split("-")[0]
     return f"{_MATRICES.get(picture.colorspace, usual)}-{'full' if full else 'limited'}"
