@@ -13,11 +13,12 @@ from visoc.pipeline.arguments import check_name, validated
 from visoc.pipeline.flow import Entrance, Exit, Node
 from visoc.pipeline.legs import Crew, ParallelLeg, Step, ThreadLeg
 from visoc.pipeline.meter import Meter, Status
+from visoc.pipeline.operators import as_stage
 from visoc.pipeline.reader import Reader
 from visoc.pipeline.settings import ChannelSettings
 from visoc.pipeline.shaping import Shaper
 from visoc.pipeline.sinks import SinkLike, as_sink
-from visoc.pipeline.stages import StageLike, as_stage, check_order
+from visoc.pipeline.stages import StageLike, check_order
 
 if TYPE_CHECKING:
     from visoc.pipeline.camera import Camera

@@ -13,9 +13,12 @@ from visoc.base.files import PathLike
 from visoc.base.settings import Document, Key, Settings, resolve_path, unknown_key
 from visoc.base.yaml_files import read_yaml
 from visoc.codec.addresses import is_live
+from visoc.codec.stills import read_image
 from visoc.compiler.api import load
 from visoc.pipeline.arguments import SettingError, checked_fields, validated
 from visoc.pipeline.channel import Channel
+from visoc.pipeline.gating import OnMotion
+from visoc.pipeline.operators import Apply, vision_operators
 from visoc.pipeline.page import Page
 from visoc.pipeline.pipeline import Pipeline, find_listed
 from visoc.pipeline.push import Push
@@ -26,7 +29,7 @@ from visoc.pipeline.sinks import Callback, JsonLines
 from visoc.pipeline.stages import Function, Infer, OnBoxes, Track, check_order
 
 _KINDS: dict[str, dict[str, Any]] = {
-    "stages": {"infer": Infer, "on_boxes": OnBoxes, "track": Track, "function": Function},
+    "stages": {"infer": Infer, "on_boxes": OnBoxes, "on_motion": OnMotion, "track": Track, "function": Function},
     "sinks": {
         "json": JsonLines,
         "record": Record,
@@ -65,9 +68,16 @@ class _Builder:
         try:
             yield
         except SettingError as error:
-            raise self._document.error((*key, *error.key), error.reason) from None
+            raise self._document.error(self._with_kind((*key, *error.key)), error.reason) from None
         except Error as error:
             raise self._document.error(key, str(error)) from None
+
+    def _with_kind(self, key: Key) -> Key:
+        """In the file, a stage's kind lies between its number and its argument."""
+        if key[-3:-2] != ("stages",) or key in self._document.lines:
+            return key
+        keys = ((*key[:-1], kind, key[-1]) for kind in _KINDS["stages"])
+        return next((each for each in keys if each in self._document.lines), key)
 
     def _expanded(self, value: Any, key: Key) -> Any:
         if isinstance(value, dict):
@@ -93,7 +103,9 @@ class _Builder:
     def _model(self, given: Any) -> Any:
         file = validated(_ModelFile, given if isinstance(given, dict) else {"path": given})
         path = resolve_path(file.path, self._folder)
-        options = {name: self._input(getattr(file, name)) for name in ("labels", "weights", "recipe")}
+        options = {
+            name: self._input(given) for name in ("labels", "weights", "recipe") if (given := getattr(file, name))
+        }
         source = path if path.exists() else file.path  # it may be a hub's name
         return self._once(dict(file), lambda: load(source, preset=file.preset, size=file.size, threads=1, **options))
 
@@ -109,6 +121,14 @@ class _Builder:
             raise ArgumentError(f"{file} has no function {name!r}")
         return names[name]
 
+    def _operator(self, name: str, given: Any) -> Apply:
+        if not isinstance(given, dict | None):
+            raise ArgumentError("it should be keys and values")
+        arguments = dict(given or {})
+        for picture in arguments.keys() & {"template", "b"}:
+            arguments[picture] = read_image(self._input(arguments[picture]))
+        return Apply(name, **arguments)
+
     def _part(self, group: str, entry: Any, key: Key) -> Any:
         """A stage or a sink, from `kind`, `kind: its first argument` or `kind: {its arguments}`."""
         kinds = _KINDS[group]
@@ -117,8 +137,11 @@ class _Builder:
             if not isinstance(entry, dict) or len(entry) != 1:
                 raise ArgumentError(f"it should be one of {', '.join(kinds)}, with its settings indented under it")
             ((name, given),) = entry.items()
-            if name not in kinds:
-                raise SettingError((name,), unknown_key(name, kinds))
+            if name not in kinds and name not in (operators := vision_operators() if group == "stages" else {}):
+                raise SettingError((name,), unknown_key(name, [*kinds, *operators]))
+        if name not in kinds:
+            with self._at((*key, name)):
+                return self._operator(name, given)
         first = next(field.name for field in dataclasses.fields(kinds[name]) if not field.kw_only)
         values = {} if given is None else dict(given) if isinstance(given, dict) else {first: given}
         readers = {"model": self._model, "function": self._function, "path": self._output, "folder": self._output}

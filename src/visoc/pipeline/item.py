@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +38,7 @@ class Item(NamedTuple):
     scene: int = 0
     placement: Placement | None = None
     result: Result | None = None
+    measures: Mapping[str, Any] = MappingProxyType({})
 
     @property
     def age(self) -> float:
@@ -113,10 +115,19 @@ def read_only(frame: Frame) -> Frame:
     return frame
 
 
+def _own(frame: Frame, item: Item) -> Frame:
+    return read_only(frame.with_planes(frame.planes)).retag(frame.color, frame.siting, item.frame.time)
+
+
+def as_original(item: Item, frame: Frame) -> Item:
+    """The item with a picture whose pixels have moved in some unknown way, so that it stands alone."""
+    frame = _own(frame, item)
+    return item._replace(frame=frame, original=frame, placement=None, result=None)
+
+
 def with_frame(item: Item, frame: Frame) -> Item:
-    """The item with a picture that a stage made from its own. One of another size must show the same scene."""
-    frame = read_only(frame.with_planes(frame.planes))
-    frame.time = item.frame.time
-    if frame.size == item.frame.size:
-        return item._replace(frame=frame, original=item.original if item.placement else frame)
-    return item.reshaped(frame, (0, 0, *item.frame.size), "stretch")
+    """The item with a picture that a stage made from its own."""
+    if frame.size != item.frame.size:
+        return as_original(item, frame)
+    frame = _own(frame, item)
+    return item._replace(frame=frame, original=item.original if item.placement else frame)

@@ -38,6 +38,7 @@ class Step:
     run: Callable[[Item], Item | None]
     mode: Mode
     infers: bool = False
+    times_itself: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,9 @@ class Crew:
     def run_steps(self, steps: Sequence[Step], item: Item) -> Item | None:
         for step in steps:
             try:
-                if step.mode == "serial":
+                if step.times_itself:
+                    following = step.run(item)
+                elif step.mode == "serial":
                     following = self.work(step.name, item.live and not step.infers, step.run, item)
                 else:
                     following = self.timed(step.name, step.run, item)

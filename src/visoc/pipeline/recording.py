@@ -121,9 +121,9 @@ class Snapshots(_PictureSink):
             wanted = not self.only or (item.result is not None and len(chosen_rows(item.result, self.only)))
             if wanted and _is_due(last, item.frame.time, self.every):
                 last = item.frame.time
-                channel.crew.work("encode snapshots", item.live, lambda: self.save(item, picture(item, self.draw)))
+                channel.crew.work("snapshots", item.live, lambda: self.save(item, picture(item, self.draw)))
 
-        return nullcontext(sink_step("snapshots", write, "thread"))
+        return nullcontext(sink_step("snapshots", write, "thread", times_itself=True))
 
 
 @dataclass(eq=False, kw_only=True)
@@ -162,6 +162,6 @@ class Crops(_PictureSink):
 
         def write(item: Item) -> None:
             if rows := self._due_rows(item, saved):
-                channel.crew.work("encode crops", item.live, self._save_rows, item, rows)
+                channel.crew.work("crops", item.live, self._save_rows, item, rows)
 
-        return nullcontext(sink_step("crops", write, "thread"))
+        return nullcontext(sink_step("crops", write, "thread", times_itself=True))

@@ -1,5 +1,6 @@
 """The settings of channels and cameras. Python and YAML use the same names."""
 
+import inspect
 import re
 from typing import Annotated, Any, Literal
 
@@ -7,9 +8,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from visoc.base.errors import ArgumentError
 from visoc.base.limits import Size, check_size
-from visoc.base.settings import Settings
+from visoc.base.settings import Settings, unknown_key
 from visoc.image.formats import pixel_format
-from visoc.pipeline.arguments import Positive
+from visoc.pipeline.arguments import Positive, validated
 
 
 def _listed(given: Any) -> Any:
@@ -22,6 +23,23 @@ def _ordered(area: tuple[float, ...]) -> tuple[float, ...]:
     if len(area) != 4 or area[2] <= max(area[0], 0) or area[3] <= max(area[1], 0):
         raise ArgumentError("a region is [x1, y1, x2, y2] with x2 > x1 and y2 > y1, in pixels or in fractions up to 1")
     return area
+
+
+def _lens(given: Any) -> Any:
+    """A `Lens`, or its arguments."""
+    from visoc.vision.lens import Lens
+
+    if given is None or isinstance(given, Lens):
+        return given
+    known = list(inspect.signature(Lens).parameters)
+    if not isinstance(given, dict):
+        raise ArgumentError(f"it should be a Lens, or its arguments: {', '.join(known)}")
+    for name in given.keys() - set(known):
+        raise ArgumentError(unknown_key(name, known))
+    if "matrix" not in given:
+        raise ArgumentError("'matrix' is missing")
+    arguments: dict[str, Any] = given | {"size": validated(ChannelSettings, {"size": given.get("size")}).size}
+    return Lens(**arguments)
 
 
 Area = Annotated[tuple[float, ...], AfterValidator(_ordered)]
@@ -37,7 +55,7 @@ class ChannelSettings(Settings):
     cover_color: tuple[Level, Level, Level] = (0, 0, 0)
     mosaics: tuple[Area, ...] = ()
     mosaic_block: int = Field(default=32, ge=4, le=1024)
-    lens: Any = None
+    lens: Annotated[Any, AfterValidator(_lens)] = None
     mirror: bool = False
     flip: bool = False
     rotate: Literal[0, 90, 180, 270] = 0

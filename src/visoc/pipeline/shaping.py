@@ -11,9 +11,9 @@ import numpy as np
 from visoc.base.arrays import Array
 from visoc.base.limits import Size
 from visoc.image.convert import convert
-from visoc.image.frame import Frame
+from visoc.image.frame import Frame, output_frame
 from visoc.image.geometry import crop, flip, mirror, rotate
-from visoc.image.resize import roi_resize
+from visoc.image.resize import place, roi_resize
 from visoc.pipeline.filters import Sharpener
 from visoc.pipeline.item import Item, inverse, moved, placement_between, read_only, whole_pixels, with_frame
 from visoc.pipeline.legs import Step
@@ -59,7 +59,7 @@ _ROTATIONS = {90: [[0, -1], [1, 0]], 180: [[-1, 0], [0, -1]], 270: [[0, 1], [-1,
 class Shaper:
     def __init__(self, settings: ChannelSettings) -> None:
         self._settings, self._crop = settings, Regions([settings.crop or (0, 0, 1, 1)])
-        self._scaled, self._converted = FramePool(), FramePool()
+        self._corrected, self._scaled, self._converted = FramePool(), FramePool(), FramePool()
         self._sharpen = Sharpener(settings.sharpen)
 
     def steps(self) -> list[Step]:
@@ -67,6 +67,7 @@ class Shaper:
         settings = self._settings
         wanted: list[tuple[str, object, Callable[[], Callable[[Item], Item]]]] = [
             ("cover", settings.covers or settings.mosaics, lambda: Privacy(settings)),
+            ("correct the lens", settings.lens, lambda: self._correct),
             ("mirror", settings.mirror, lambda: _Turn(mirror, [[-1, 0], [0, 1]])),
             ("flip", settings.flip, lambda: _Turn(flip, [[1, 0], [0, -1]])),
             (
@@ -79,6 +80,15 @@ class Shaper:
             ("convert", settings.format, lambda: self._convert),
         ]
         return [Step(name, make(), "parallel") for name, needed, make in wanted if needed]
+
+    def _correct(self, item: Item) -> Item:
+        settings = self._settings
+        frame = original = read_only(settings.lens(item.original, out=self._corrected.take(item.original)))
+        if item.placement:
+            frame = output_frame(None, original, size=item.frame.size)
+            place(original, item.placement, settings.interpolation, frame, settings.pad)
+            frame = read_only(convert(frame, item.frame.format) if frame.format != item.frame.format else frame)
+        return item._replace(frame=frame, original=original, result=None)
 
     def _scale(self, item: Item) -> Item:
         settings, frame = self._settings, item.frame

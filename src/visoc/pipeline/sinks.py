@@ -15,7 +15,7 @@ from visoc.base.files import PathLike, atomic_path, file_errors
 from visoc.pipeline.arguments import Checked, SettingError
 from visoc.pipeline.item import Item
 from visoc.pipeline.legs import Mode, Step
-from visoc.pipeline.lines import result_line
+from visoc.pipeline.lines import plain, result_line
 from visoc.pipeline.stages import function_name
 
 if TYPE_CHECKING:
@@ -42,12 +42,12 @@ class Sink(Checked):
 SinkLike = Sink | Callable[[Item], Any]
 
 
-def sink_step(name: str, write: Callable[[Item], object], mode: Mode) -> Step:
+def sink_step(name: str, write: Callable[[Item], object], mode: Mode, times_itself: bool = False) -> Step:
     def run(item: Item) -> Item:
         write(item)
         return item
 
-    return Step(name, run, mode)
+    return Step(name, run, mode, times_itself=times_itself)
 
 
 @dataclass(eq=False)
@@ -101,7 +101,8 @@ class JsonLines(Sink):
     def line(self, item: Item) -> str:
         names = {"camera": item.camera, "channel": item.channel}
         clock = {"clock": round(item.clock, 3)} if item.live else {}
-        return result_line(item.source, item.number, item.original, item.result, **names, **clock)
+        measures = {"measures": plain(item.measures)} if item.measures else {}
+        return result_line(item.source, item.number, item.original, item.result, **names, **clock, **measures)
 
     def _append(self, file: FileIO, data: bytes) -> None:
         written = 0

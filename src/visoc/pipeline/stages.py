@@ -107,14 +107,12 @@ class Infer(ModelStage):
     def detects(self) -> bool:
         return bool(self.model.decoder) and self.model.recipe.head.kind != "classifier"
 
-    def kept(self, item: Item, result: Result) -> Result:
-        return item.to_original(result[chosen_rows(result, self.only)] if self.only else result)
+    def infer(self, item: Item) -> Item:
+        result = self.model.predict(item.frame, self.threshold)
+        return item._replace(result=item.to_original(result[chosen_rows(result, self.only)] if self.only else result))
 
     def start(self, channel: Channel) -> Step:
-        def infer(item: Item) -> Item:
-            return item._replace(result=self.kept(item, self.model.predict(item.frame, self.threshold)))
-
-        return Step("infer", infer, "parallel", infers=True)
+        return Step("infer", self.infer, "parallel", infers=True)
 
 
 def _check_detector(earlier: Stage | None) -> None:
@@ -202,16 +200,6 @@ class Function(Stage):
 
 def function_name(function: object) -> str:
     return getattr(getattr(function, "func", function), "__name__", type(function).__name__)
-
-
-def as_stage(given: StageLike) -> Stage:
-    if isinstance(given, Stage):
-        return given
-    if isinstance(given, Model):
-        return Infer(given)
-    if isinstance(given, type) or not callable(given):
-        raise SettingError(("stages",), "each should be a stage such as Infer(model) or Track(), or a function")
-    return Function(given)
 
 
 def check_order(inherited: Sequence[Stage], stages: Sequence[Stage]) -> None:
