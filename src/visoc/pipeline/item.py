@@ -50,6 +50,11 @@ class Item(NamedTuple):
         """When the frame left its source, in seconds since 1970."""
         return time.time() - self.age
 
+    @property
+    def labels(self) -> list[str]:
+        """That of each box, or a classifier's best."""
+        return self.result.labels[: 1 if self.result.kind == "classes" else None].tolist() if self.result else []
+
     def to_original(self, result: Result) -> Result:
         """A result in pixels of `frame`, in those of `original`."""
         return _placed(result, self.placement) if self.placement else result

@@ -57,9 +57,7 @@ class _Tile:
             return self._encoded[1] or None
 
     def describe(self) -> dict[str, Any]:
-        result = self.item and self.item.result
-        labels = result.labels[: 1 if result.kind == "classes" else None].tolist() if result else []
-        return asdict(self.channel.status()) | {"labels": labels}
+        return asdict(self.channel.status()) | {"labels": self.item.labels if self.item else []}
 
 
 @dataclass(eq=False)

@@ -18,7 +18,7 @@ from visoc.pipeline.lines import result_line
 from visoc.pipeline.outputs import AnnotatedFiles
 from visoc.pipeline.pipeline import Pipeline
 from visoc.pipeline.sinks import JsonLines, SinkLike
-from visoc.pipeline.stages import Infer
+from visoc.pipeline.stages import Infer, StageLike
 from visoc.runtime.model import Model
 
 _POLL_SECONDS = 0.2
@@ -58,7 +58,7 @@ def _finished_frames(pipeline: Pipeline) -> Iterator[int]:
 
 
 def run(
-    model: Model,
+    model: Model | Sequence[StageLike],
     sources: Sequence[Source],
     *,
     json: PathLike | None = None,
@@ -68,13 +68,14 @@ def run(
 ) -> Summary:
     """Files go through in order, and each stream beside them. Ctrl-C is how a stream ends well.
 
-    Frames run side by side, so load the model with one thread.
+    Frames run side by side, so load the model with one thread. A list of stages may stand in its place.
     """
     streams = [[source] for source in sources if is_live(source.location)]
     files = [source for source in sources if not is_live(source.location)]
     cameras = [files, *streams] if files else streams
     found = [Counter[str]() for _ in cameras]
-    stages, pipeline = [Infer(model, threshold=threshold)], Pipeline(threads=threads)
+    stages = [Infer(model, threshold=threshold)] if isinstance(model, Model) else model
+    pipeline = Pipeline(threads=threads)
     sinks: list[SinkLike] = [_PlainLines(Path(json), replace=True)] if json else []
     if output:
         sinks.append(media := AnnotatedFiles(output, sources))
@@ -83,8 +84,7 @@ def run(
     for own, labels in zip(cameras, found, strict=True):
 
         def count(item: Item, labels: Counter[str] = labels) -> None:
-            assert item.result is not None
-            labels.update(item.result.labels[: 1 if item.result.kind == "classes" else None].tolist())
+            labels.update(item.labels)
 
         pipeline.add_camera(own, stages=stages, sinks=[*sinks, count], required=True)
 
