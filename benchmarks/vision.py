@@ -1,6 +1,7 @@
 """`visoc.vision` at 1080p on one thread: on luma beside OpenCV itself, and on NV12 beside a trip through BGR."""
 
 import os
+import time
 from pathlib import Path
 
 import cv2
@@ -107,7 +108,29 @@ def stereo():
     show("Stereo", ["matcher", "ms", "off by over 2 or missing", "off by over 2, of those given"], rows)
 
 
+def gating():
+    """The model's own findings, on every frame, say where people are."""
+    model = visoc.load(data("models/onnx/yolov8n/yolov8n.onnx"), preset="yolov8")
+    detect, before, seconds, rows = vision.MotionDetector(), None, 0, []
+    for frame in visoc.read_video(data("video/one-by-one-person-detection.mp4")):
+        person, levels = "person" in model.predict(frame).labels, frame.planes[0]
+        still = before is not None and (cv2.absdiff(levels, before) > 15).mean() < 0.001
+        start = time.perf_counter()
+        rows.append((person, still, detect(frame).changed))
+        before, seconds = levels, seconds + time.perf_counter() - start
+    person, still, runs = np.transpose(rows)
+    kinds = {
+        "a person": person,
+        "a person who is still": person & still,
+        "empty": ~person,
+        "empty and still": ~person & still,
+    }
+    table = [(name, chosen.sum(), (chosen & ~runs).sum()) for name, chosen in kinds.items()]
+    show(f"Gating, {seconds / len(rows) * 1e3:.2f} ms a frame", ["frames", "count", "skipped"], table)
+
+
 def main(_options):
     cv2.setNumThreads(1)
     operators()
     stereo()
+    gating()

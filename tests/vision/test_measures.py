@@ -81,7 +81,7 @@ def test_refusals(texture):
         (lambda: vision.match_template(small, frame), "does not fit"),
         (lambda: vision.block_differences(small, frame), "one size"),
         (lambda: vision.optical_flow(frame, frame, [1, 2, 3]), "shape"),
-        (lambda: vision.corners(frame, quality=-1), "OpenCV"),
+        (lambda: vision.corners(frame, distance=1e30), "distance must"),
         (lambda: vision.connected_components(frame, 6), "4 or 8"),
         (lambda: vision.integral(frame, out=np.zeros((3, 3))), "out must"),
     ]:

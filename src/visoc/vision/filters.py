@@ -6,7 +6,8 @@ from numpy.typing import ArrayLike
 from visoc.base.arrays import Array, output_array
 from visoc.base.errors import ArgumentError
 from visoc.image.frame import Frame, check_frame
-from visoc.vision.opencv import checked, constant, cv2, finite, whole
+from visoc.vision.arguments import finite, real, whole
+from visoc.vision.opencv import checked, constant, cv2
 from visoc.vision.planes import Chroma, Operator, apply, in_levels, luma_of
 
 _MAX_WINDOW = 1023
@@ -21,12 +22,6 @@ _ANY_MORPH = _MORPHS | _MORPH_EDGES
 def _shrunk(size: int, chroma: Chroma) -> tuple[int, int]:
     """A window on chroma. It is odd, so that it moves nothing."""
     return size // chroma.across | 1, size // chroma.down | 1
-
-
-def _sigma(value: float, what: str, most: float = _MAX_SIGMA) -> float:
-    if not isinstance(value, int | float | np.number) or not 0 < value <= most:
-        raise ArgumentError(f"{what} must be above 0 and at most {most}, not {value!r}")
-    return float(value)
 
 
 @checked
@@ -52,7 +47,7 @@ def gaussian_blur(
     def on_chroma(chroma: Chroma) -> Operator:
         return blur(_shrunk(side, chroma) if side else (0, 0), spread / chroma.across, spread / chroma.down)
 
-    spread = 0 if sigma is None else _sigma(sigma, "sigma")
+    spread = 0 if sigma is None else real(sigma, "sigma", 0, _MAX_SIGMA)
     side = (0 if spread else 5) if size is None else whole(size, "size", 1, _MAX_WINDOW, odd=True)
     return apply(blur((side, side), spread, spread), on_chroma, (frame,), out)
 
@@ -84,7 +79,7 @@ def bilateral_blur(
 
     in_levels(frame)
     whole(size, "size", 1, 63, odd=True)
-    levels, pixels = _sigma(sigma_levels, "sigma_levels", 1e6), _sigma(sigma_pixels, "sigma_pixels", 1e6)
+    levels, pixels = real(sigma_levels, "sigma_levels", 0.1, 1e6), real(sigma_pixels, "sigma_pixels", 0.1, 1e6)
     return apply(blur(1), lambda chroma: blur(max(chroma.across, chroma.down)), (frame,), out, split=True)
 
 
@@ -148,9 +143,10 @@ def dilate(frame: Frame, size: int = 3, shape: str | Array = "rectangle", *, out
 
 def _magnitude(derive: Operator, size: int, scale: float, frame: Frame, out: Frame | None) -> Frame:
     def operate(source: Array, destination: Array | None) -> Array:
-        return np.asarray(cv2.convertScaleAbs(derive(source, depth), destination, scale))
+        return np.asarray(cv2.convertScaleAbs(derive(source, depth), destination, factor))
 
     in_levels(frame)
+    factor = real(scale, "scale", 0, 1e6)
     depth = cv2.CV_16S if whole(size, "size", 1, 31, odd=True) <= _WIDEST_IN_INT16 else cv2.CV_32F
     return apply(operate, "neutral", (frame,), out, rgb="colors")
 
@@ -183,4 +179,5 @@ def gradients(frame: Frame, size: int = 3, *, out: Array | None = None) -> Array
 def canny(frame: Frame, low: float = 50, high: float = 150, size: int = 3, *, out: Frame | None = None) -> Frame:
     """The edges of luma: 255 on 0."""
     in_levels(frame)
+    real(high, "high", real(low, "low", 0, 1e6), 1e6)
     return apply(lambda source, edges: cv2.Canny(source, low, high, edges, size), "neutral", (frame,), out, rgb="luma")

@@ -10,7 +10,8 @@ from visoc.base.arrays import Array
 from visoc.base.errors import ArgumentError, check_choice
 from visoc.base.limits import Size, check_size
 from visoc.image.frame import Frame, check_frame
-from visoc.vision.opencv import checked, constant, cv2, finite
+from visoc.vision.arguments import finite, real
+from visoc.vision.opencv import checked, constant, cv2
 from visoc.vision.warps import INTERPOLATIONS, remap
 
 _COEFFICIENTS = {"pinhole": (4, 5, 8, 12, 14), "fisheye": (4,)}
@@ -43,10 +44,9 @@ class Lens:
         if len(self.distortion) not in _COEFFICIENTS[model]:
             counts = " or ".join(map(str, _COEFFICIENTS[model]))
             raise ArgumentError(f"a {model} lens has {counts} coefficients of distortion, not {len(self.distortion)}")
-        if keep is not None and not 0 <= finite(keep, "keep", ()) <= 1:
-            raise ArgumentError(f"keep must be from 0 to 1, not {keep}")
         self.size = None if size is None else check_size(size)
-        self.model, self._keep, self._interpolation = model, keep, interpolation
+        self.model, self._interpolation = model, interpolation
+        self._keep = None if keep is None else real(keep, "keep", 0, 1)
         self._views: dict[Size, Callable[..., Frame]] = {}
 
     def matrix_at(self, size: Size) -> Array:

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from visoc.base.arrays import Array
 from visoc.base.errors import check_choice
 from visoc.image.frame import Frame
-from visoc.vision.opencv import checked, constant, cv2, finite, whole
+from visoc.vision.arguments import finite, real, whole
+from visoc.vision.opencv import checked, constant, cv2
 from visoc.vision.planes import Chroma, ChromaRule, Operator, apply, in_levels
 
 _THRESHOLDS = {
@@ -29,8 +30,10 @@ def threshold(
     in_levels(frame)
     code = constant("mode", mode, _THRESHOLDS) | (cv2.THRESH_OTSU if level is None else 0)
 
+    split, bright = 0 if level is None else real(level, "level", -1, 255), whole(value, "value", 0, 255)
+
     def operate(source: Array, destination: Array | None) -> Array:
-        return cv2.threshold(source, level or 0, value, code, destination)[1]  # type: ignore[no-any-return]
+        return cv2.threshold(source, split, bright, code, destination)[1]  # type: ignore[no-any-return]
 
     return apply(operate, "neutral", (frame,), out, rgb="luma" if level is None else "colors")
 

@@ -7,8 +7,10 @@ from numpy.typing import ArrayLike
 
 from visoc.base.arrays import Array, output_array
 from visoc.base.errors import ArgumentError
+from visoc.base.limits import MAX_PIXELS, MAX_SIDE
 from visoc.image.frame import Frame
-from visoc.vision.opencv import checked, constant, cv2, finite, whole
+from visoc.vision.arguments import finite, real, whole
+from visoc.vision.opencv import checked, constant, cv2
 from visoc.vision.planes import luma_of, luma_pair
 
 _I32, _F32, _F64 = np.dtype(np.int32), np.dtype(np.float32), np.dtype(np.float64)
@@ -46,9 +48,12 @@ def corners(
     frame: Frame, count: int = 500, quality: float = 0.01, distance: float = 10, *, harris: bool = False
 ) -> Array:
     """Up to `count` of Shi and Tomasi's corners, or of Harris's, as (N, 2) with the strongest first."""
-    found = cv2.goodFeaturesToTrack(
-        luma_of(frame), whole(count, "count", 1, 2**31 - 1), quality, distance, useHarrisDetector=harris
+    limits = (
+        whole(count, "count", 1, MAX_PIXELS),
+        real(quality, "quality", 1e-9, 1),
+        real(distance, "distance", 0, MAX_SIDE),
     )
+    found = cv2.goodFeaturesToTrack(luma_of(frame), *limits, useHarrisDetector=harris)
     return np.zeros((0, 2), _F32) if found is None else np.asarray(found.reshape(-1, 2))
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from visoc.base.arrays import Array
-from visoc.base.errors import ArgumentError
 from visoc.base.limits import Size
 from visoc.image.frame import Frame, check_frame
 from visoc.image.preprocess import Preprocess
+from visoc.vision.arguments import real, whole
 
 _USUAL_INTERVAL = 1 / 25  # seconds, for frames that have no time
 _LEARNING_SECONDS = 2.0
@@ -89,17 +89,9 @@ class MotionDetector:
         refresh: float = 10,
         detail: int = 160,
     ) -> None:
-        for name, value, low, high in (
-            ("threshold", threshold, 1, 255),
-            ("min_area", min_area, 0, 1),
-            ("memory", memory, 0, math.inf),
-            ("refresh", refresh, 0, math.inf),
-            ("detail", detail, 16, _MAX_DETAIL),
-        ):
-            if not isinstance(value, int | float | np.number) or not low <= value <= high:
-                raise ArgumentError(f"{name} must be a number from {low} to {high}, not {value!r}")
-        self.threshold, self.min_area, self.memory, self.refresh = threshold, min_area, memory, refresh
-        self.detail = int(detail)
+        self.threshold, self.min_area = real(threshold, "threshold", 1, 255), real(min_area, "min_area", 0, 1)
+        self.memory, self.refresh = real(memory, "memory", 0, math.inf), real(refresh, "refresh", 0, math.inf)
+        self.detail = whole(detail, "detail", 16, _MAX_DETAIL)
         self.reset()
 
     def reset(self) -> None:

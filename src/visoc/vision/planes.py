@@ -130,7 +130,7 @@ def apply(
         _check_alike(frame, sources[1], out)
         planes += sources[1].planes[:1]
     if layout is _GRAY and out is None:  # the quickest operators take only some 40 microseconds at 1080p
-        return frame.with_planes((operate(*planes, None),))
+        return frame.adopt((operate(*planes, None),), size or frame.size)
 
     out = output_frame(out, frame, None, size)
     stand_in, color = working_format(layout), None

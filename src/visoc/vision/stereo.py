@@ -7,8 +7,9 @@ from visoc.base.arrays import Array, output_array, round_up
 from visoc.base.errors import ArgumentError
 from visoc.base.limits import Size, check_size
 from visoc.image.frame import Frame, check_frame, output_frame
+from visoc.vision.arguments import finite, whole
 from visoc.vision.lens import Lens
-from visoc.vision.opencv import checked, cv2, finite, whole
+from visoc.vision.opencv import checked, cv2
 from visoc.vision.planes import luma_pair
 
 _F32 = np.dtype(np.float32)

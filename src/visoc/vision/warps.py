@@ -15,8 +15,9 @@ from visoc.image.formats import PixelFormat
 from visoc.image.frame import Frame, check_frame, output_frame
 from visoc.image.padding import Color, color_codes, sample_bytes
 from visoc.tensor.scales import floats
+from visoc.vision.arguments import finite, whole
 from visoc.vision.chroma_warp import warp_chroma
-from visoc.vision.opencv import checked, constant, cv2, finite, whole
+from visoc.vision.opencv import checked, constant, cv2
 from visoc.vision.planes import Chroma, Operator, apply
 
 INTERPOLATIONS = {"nearest": "INTER_NEAREST", "linear": "INTER_LINEAR", "cubic": "INTER_CUBIC"}
@@ -74,7 +75,8 @@ def _warp_by_matrix(
 ) -> Frame:
     def warp(source: Array, destination: Array | None, flags: int, *edges: Any) -> Array:
         function = cv2.warpAffine if len(matrix) == 2 else cv2.warpPerspective
-        return np.asarray(function(source, matrix, size, destination, flags | inverse * cv2.WARP_INVERSE_MAP, *edges))
+        flags |= cv2.WARP_INVERSE_MAP if inverse else 0
+        return np.asarray(function(source, matrix, size, destination, flags, *edges))
 
     check_frame(frame)
     size = frame.size if size is None else check_size(size)
