@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, Unpack, get_args, overload
+from typing import Any, Self, Unpack, cast, get_args, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -130,7 +130,7 @@ class Model:
         if options or not self._fit_as_they_are(inputs):
             return Binding(self, inputs, options)()
         with span("model", self.name):
-            tensors = self.network.run(self._feeds(inputs))
+            tensors = self.network.run(dict(zip(self.graph.inputs, cast(Sequence[Array], inputs), strict=True)))
         return [tensors[port.name] for port in self.outputs]
 
     def _fit_as_they_are(self, inputs: Sequence[object]) -> bool:

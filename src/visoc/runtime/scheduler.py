@@ -36,7 +36,7 @@ class Scheduler:
         self._progress, self._new_deadline = threading.Condition(self._lock), threading.Condition(self._lock)
         self._shared: list[Task[Any]] = []  # for any core that is not held
         self._deadlines: list[Task[Any]] = []
-        self._next_check = 0.0
+        self._next_check, self._watchers = 0.0, 0
         self._queued = [0] * (MOST_URGENT + 1)
         self._unfinished: set[Task[Any]] = set()
         self._numbers = itertools.count()
@@ -125,8 +125,9 @@ class Scheduler:
             if task.deadline is not None:
                 _remove(self._deadlines, task, _due)
             self._unfinished.discard(task)
-            if not self._unfinished:
+            if not self._unfinished and self._watchers:
                 self._progress.notify_all()
+        task.open_gate()
 
     def set_held(self, numbers: set[int]) -> None:
         with self._lock:
@@ -169,6 +170,7 @@ class Scheduler:
         elif task.interruption:
             with suppress(InvalidStateError):  # it has just ended
                 task.set_exception(task.interruption)
+            task.open_gate()
         else:
             task.interrupt(TaskTimeoutError("the task's time ran out while it ran"))
         return True
@@ -179,7 +181,11 @@ class Scheduler:
 
     def wait(self, timeout: float | None) -> bool:
         with self._lock:
-            return self._progress.wait_for(lambda: not self._unfinished, timeout)
+            self._watchers += 1
+            try:
+                return self._progress.wait_for(lambda: not self._unfinished, timeout)
+            finally:
+                self._watchers -= 1
 
     def close(self, timeout: float | None) -> None:
         """Stop every task, and wait this long for the threads to end."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import CancelledError, Future
-from typing import TYPE_CHECKING, Any, TypeVar
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from visoc.base.errors import Error
 
@@ -45,6 +46,8 @@ class Task(Future[T]):
         super().__init__()
         self.call: Callable[[], T] | None = call
         self.priority, self.cores, self._scheduler = priority, cores, scheduler
+        self._gate = threading.Lock()
+        self._gate.acquire()
 
     def cancel(self) -> bool:
         """Take the task off the queue. False if it has started."""
@@ -70,10 +73,27 @@ class Task(Future[T]):
         # A task that waited for a later one would keep the very core that the later one needs.
         if (core := this_thread.core) and self._scheduler.withdraw(self, core):
             core.execute(self)
+        if self.call and (timeout is None or 0 < timeout < threading.TIMEOUT_MAX) and not self.done():
+            if self._gate.acquire(timeout=timeout or -1):
+                self.open_gate()
+            timeout = 0
         try:
             return super().result(timeout)
         finally:
             del self  # the traceback would tie the task's memory into a cycle
+
+    def open_gate(self) -> None:
+        """Wake the threads in `result`.
+
+        The future's own signal comes while the core still has Python to run, so they would wake only to sleep again
+        on the interpreter's lock.
+        """
+        with suppress(RuntimeError):  # it is open
+            self._gate.release()
+
+    def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
+        super().add_done_callback(cast(Any, Task.open_gate))  # so that no callback keeps them waiting
+        super().add_done_callback(fn)
 
     def __await__(self) -> Generator[Any, None, T]:
         import asyncio

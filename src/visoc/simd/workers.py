@@ -73,7 +73,7 @@ class StepTable:
         *kernels, driver = link_all([*(row.kernel for row in rows), Driver()], target)
         self.weights, self.driver, self.table = weights, driver.call, table_of(rows)
         self.table[:-1, Column.FUNCTION] = [kernel.address for kernel in kernels]
-        self.weights_address = address(weights)
+        self.address, self.weights_address = address(self.table), address(weights)
         self.steps = int(self.table[-1, Column.FIRST_STEP])
 
 
@@ -94,7 +94,7 @@ class Run:
         with self._seats[thread]:
             return bool(
                 table.driver(
-                    address(table.table),
+                    table.address,
                     self._rows.start,
                     self._rows.stop,
                     address(self._state),
