@@ -97,7 +97,6 @@ def test_rare_pixel_formats(tmp_path, pixels):
     assert abs(frame.to_array("rgb24").astype(int) - picture).max() <= 3
 
 
-@pytest.mark.xfail(reason="color_of takes yuvj for JPEG")
 def test_full_range_alone_does_not_make_hd_video_bt601(tmp_path):
     assert (
         next(visoc.read_video(write_clip(tmp_path / "a.mp4", moving(1, (64, 720)), color_range=2))).color

@@ -74,7 +74,16 @@ def convert(
     from visoc.codec.transcode import Writing, transcode
 
     reading = Reading(
-        start, end, frames, every, keyframes, as_stored, parse_size(input_size), input_format, input_color, rate
+        start,
+        end,
+        frames,
+        every,
+        keyframes,
+        as_stored,
+        parse_size(input_size, "--input-size"),
+        input_format,
+        input_color,
+        rate,
     )
     edit = Edit(_parse_region(crop), parse_size(size), fit, interpolation)
     settings: dict[str, object] = {

@@ -76,7 +76,9 @@ class Store:
         self._concatenate(self.folder / RESULTS, "", parts)
         with file_errors(self.folder, "tidy"):
             if total.failures:
-                write_bytes(self.folder / FAILURES, "".join(f"{line}\n" for line in total.failures).encode(errors="replace"))
+                write_bytes(
+                    self.folder / FAILURES, "".join(f"{line}\n" for line in total.failures).encode(errors="replace")
+                )
             else:
                 (self.folder / FAILURES).unlink(missing_ok=True)
             for path in self._parts.iterdir():
@@ -100,7 +102,12 @@ class Store:
 
     def claim(self, job: Job, locations: list[str], overwrite: bool) -> None:
         plugins = [hashlib.sha256(source).hexdigest() for source in job.plugins]
-        settings = {"model": job.model_digest, "threshold": job.threshold, "plugin": plugins, "version": version("visoc")}
+        settings = {
+            "model": job.model_digest,
+            "threshold": job.threshold,
+            "plugin": plugins,
+            "version": version("visoc"),
+        }
         with file_errors(self.folder, "write to"):
             if overwrite:
                 for name in (RESULTS, FAILURES):
