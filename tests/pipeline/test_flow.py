@@ -36,6 +36,21 @@ class Busy(Stage):
         return Step("busy", run, "parallel", infers=True)
 
 
+class InOrder(Stage):
+    """A brief step, which fails unless it gets each frame alone and in turn."""
+
+    def start(self, channel):
+        seen = []
+
+        def run(item):
+            assert item.number == len(seen)
+            time.sleep(0)
+            seen.append(item.number)
+            return item
+
+        return Step("in order", run, "brief")
+
+
 def test_a_file_loses_no_frame_and_keeps_its_order_behind_uneven_stages_and_a_slow_sink(files, random):
     pipeline, slow, quick = Pipeline(), [], []
     uneven = Busy(lambda: random.uniform(0, 0.004))
@@ -52,9 +67,9 @@ def test_a_file_loses_no_frame_and_keeps_its_order_behind_uneven_stages_and_a_sl
 def test_any_tree_of_channels_gives_every_frame_to_every_leaf(seed):
     random, pipeline, seen = np.random.default_rng(seed), Pipeline(), []
     channels = [camera := pipeline.add_camera()]
-    kinds = [Busy(lambda: random.choice([0, 0, 0, 0.001])), lambda item: None]
+    kinds = [Busy(lambda: random.choice([0, 0, 0, 0.001])), lambda item: None, InOrder()]
     for number in range(6):
-        stages = [kinds[k] for k in random.integers(0, 2, random.integers(0, 4))]
+        stages = [kinds[k] for k in random.integers(0, 3, random.integers(0, 5))]
         channels.append(channels[random.integers(len(channels))].add_channel(f"c{number}", stages=stages))
     for channel in channels:
         seen.append([])

@@ -5,13 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from visoc.base.errors import ArgumentError
 from visoc.pipeline.arguments import check_name, validated
 from visoc.pipeline.flow import Entrance, Exit, Node
-from visoc.pipeline.legs import Crew, ParallelLeg, Step, ThreadLeg
+from visoc.pipeline.legs import Crew, ThreadLeg, split_into_legs
 from visoc.pipeline.meter import Meter, Status
 from visoc.pipeline.operators import as_stage
 from visoc.pipeline.reader import Reader
@@ -115,15 +115,7 @@ class Channel:
         self.crew = Crew(camera.pipeline.device, camera.lock, self._meter, camera.priority, camera.pipeline.fail)
         steps = [*self._shaper.steps(), *(stage.start(self) for stage in self.stages)]
         steps += [self.resources.enter_context(sink.attach(self)) for sink in self.sinks]
-        self._legs = [*self.first_legs(), *self._split(steps)]
-
-    def _split(self, steps: list[Step]) -> Iterator[Node]:
-        runs = [(parallel, list(run)) for parallel, run in groupby(steps, lambda step: step.mode == "parallel")]
-        for number, (parallel, run) in enumerate(runs):
-            if parallel:
-                yield ParallelLeg(self.crew, run, first=number == 0)
-            else:
-                yield ThreadLeg(self.crew, run, self.resources if number == len(runs) - 1 else None)
+        self._legs = [*self.first_legs(), *split_into_legs(self.crew, steps, self.resources)]
 
     def begin(self) -> None:
         self.threads += [leg.thread for leg in self._legs if isinstance(leg, ThreadLeg)]

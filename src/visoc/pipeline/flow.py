@@ -115,6 +115,7 @@ class Queue(Node):
         super().__init__()
         self.changed, self.meter = threading.Condition(lock), meter
         self.depth, self.live_depth, self.stale_seconds = depth, _LIVE_DEPTH, _STALE_SECONDS
+        self.refill_at = depth // 2  # waking the sender for every frame would cost more than the rest of the way
         self.waiting: deque[tuple[Item, float]] = deque()
         self.ending = self.discarding = self._hurried = False
 
@@ -142,7 +143,7 @@ class Queue(Node):
         if item.live and time.monotonic() - since > self.stale_seconds:
             self._keep_newest(1)
         item, _ = self.waiting.popleft()
-        if self.sender and not item.live:
+        if self.sender and not item.live and len(self.waiting) <= self.refill_at:
             self.sender.wake()
         return item
 

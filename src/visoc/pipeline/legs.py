@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -21,9 +21,10 @@ T = TypeVar("T")
 
 # parallel: on the device, many frames at once. serial: on the device, a frame at a time and in order.
 # thread: in order on the channel's own thread, where waiting holds up no core.
-Mode = Literal["parallel", "serial", "thread"]
+# brief: in order, and so short that it stays on whichever thread has the frame, since a change of thread costs more.
+Mode = Literal["parallel", "serial", "thread", "brief"]
 
-_DEPTH = 4
+_DEPTH = 6
 
 
 class PipelineError(Error, RuntimeError):
@@ -95,10 +96,11 @@ def _blamed(error: BaseException, step: Step, item: Item) -> BaseException:
 class _Flight:
     item: Item | None = None
     landed: bool = False
+    done: bool = False
 
 
 class ParallelLeg(Queue):
-    """Runs frames side by side on the device, and sends them on in order.
+    """Runs frames side by side on the device, and then in order through any brief steps and on.
 
     It keeps one turn in the device's queue, and a turn picks its frame only when it starts. So channels take turns
     whatever their rates, and a frame does not age while its channel waits for a core.
@@ -106,15 +108,16 @@ class ParallelLeg(Queue):
 
     def __init__(self, crew: Crew, steps: Sequence[Step], first: bool) -> None:
         super().__init__(crew.lock, crew.meter, _DEPTH)
-        self._crew, self._steps, self._width = crew, steps, crew.device.cores + 1
+        self._crew, self._width = crew, crew.device.cores + 1
+        self._steps, self._brief = ([step for step in steps if step.mode == mode] for mode in ("parallel", "brief"))
         # Live frames that only need scaling, or that are half done, go before new inferences.
         self._urgent = not (first and any(step.infers for step in steps))
         self._flights: deque[_Flight] = deque()
-        self._turn_queued = False
+        self._turn_queued = self._finishing = False
 
     def wake(self) -> None:
         flights = self._flights
-        while flights and flights[0].landed:
+        while flights and flights[0].done:
             if item := flights[0].item:
                 if not (item.live or self.can_send()):
                     break
@@ -146,8 +149,22 @@ class ParallelLeg(Queue):
             self.wake()
         following = self._crew.run_steps(self._steps, item)
         with self._crew.lock:
-            flight.item, flight.landed = following, True
+            flight.item, flight.landed, flight.done = following, True, not self._brief
+            if self._brief and not self._finishing:
+                self._finish_landed()
             self.wake()
+
+    def _finish_landed(self) -> None:
+        """One thread at a time takes all frames that are next in order through the brief steps."""
+        self._finishing = True
+        while (flight := next((each for each in self._flights if not each.done), None)) and flight.landed:
+            self._crew.lock.release()
+            try:
+                flight.item = flight.item and self._crew.run_steps(self._brief, flight.item)
+            finally:
+                self._crew.lock.acquire()
+            flight.done = True
+        self._finishing = False
 
 
 class ThreadLeg(Queue):
@@ -184,3 +201,20 @@ class ThreadLeg(Queue):
                     self.changed.wait()
                 self.send(following)
         return item is not None
+
+
+def split_into_legs(crew: Crew, steps: Sequence[Step], resources: ExitStack) -> Iterator[Queue]:
+    """The last leg closes `resources`, so a step that holds any must not be brief."""
+    runs: list[list[Step]] = []
+    for step in steps:
+        if step.mode == "parallel":
+            joins = bool(runs) and runs[-1][-1].mode == "parallel"
+        else:
+            joins = bool(runs) and (step.mode == "brief" or runs[-1][0].mode != "parallel")
+        runs += [] if joins else [[]]
+        runs[-1].append(step)
+    for run in runs:
+        if run[0].mode == "parallel":
+            yield ParallelLeg(crew, run, first=run is runs[0])
+        else:
+            yield ThreadLeg(crew, run, resources if run is runs[-1] else None)

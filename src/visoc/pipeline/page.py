@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import KW_ONLY, asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -82,10 +82,9 @@ class Page(Sink):
             _log.info("the live page is at %s", self.url)
             yield
 
-    @contextmanager
-    def attach(self, channel: Channel) -> Iterator[Step]:
+    def attach(self, channel: Channel) -> AbstractContextManager[Step]:
         tile = self._tiles[channel.name] = _Tile(channel)
-        yield sink_step("show", tile.show, "thread")
+        return nullcontext(sink_step("show", tile.show, "brief", times_itself=True))
 
     def _present(self) -> dict[str, _Tile]:
         """A channel that has ended stays on the page until it is removed."""

@@ -38,7 +38,7 @@ class Reader:
 
     def __init__(self, lock: threading.RLock, meter: Meter, depth: int, pipeline: Pipeline) -> None:
         self.queue, self._pipeline = _Mailbox(lock, meter, depth), pipeline
-        self.queue.live_depth, self.queue.stale_seconds = depth, float("inf")
+        self.queue.live_depth, self.queue.refill_at, self.queue.stale_seconds = depth, depth, float("inf")
 
     def get(self, timeout: float | None = None) -> Item | None:
         """The next item, or None at the end. It starts the pipeline if need be, and raises what ended it."""

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,11 +13,13 @@ from visoc.base.progress import track
 from visoc.codec.addresses import is_live
 from visoc.codec.sources import Source
 from visoc.codec.video_reader import read_video
+from visoc.pipeline.channel import Channel
 from visoc.pipeline.item import Item
+from visoc.pipeline.legs import Step
 from visoc.pipeline.lines import result_line
 from visoc.pipeline.outputs import AnnotatedFiles
 from visoc.pipeline.pipeline import Pipeline
-from visoc.pipeline.sinks import JsonLines, SinkLike
+from visoc.pipeline.sinks import JsonLines, Sink, SinkLike, sink_step
 from visoc.pipeline.stages import Infer, StageLike
 from visoc.runtime.model import Model
 
@@ -39,6 +41,15 @@ class Summary:
 class _PlainLines(JsonLines):
     def line(self, item: Item) -> str:
         return result_line(item.source, item.number, item.original, item.result)
+
+
+class _Tally(Sink):
+    def __init__(self) -> None:
+        self.labels: list[Counter[str]] = []  # one for each channel
+
+    def attach(self, channel: Channel) -> AbstractContextManager[Step]:
+        self.labels.append(labels := Counter[str]())
+        return nullcontext(sink_step("count", lambda item: labels.update(item.labels), "brief", times_itself=True))
 
 
 def _count_frames(sources: Sequence[Source]) -> int | None:
@@ -73,7 +84,7 @@ def run(
     streams = [[source] for source in sources if is_live(source.location)]
     files = [source for source in sources if not is_live(source.location)]
     cameras = [files, *streams] if files else streams
-    found = [Counter[str]() for _ in cameras]
+    tally = _Tally()
     stages = [Infer(model, threshold=threshold)] if isinstance(model, Model) else model
     pipeline = Pipeline(threads=threads)
     sinks: list[SinkLike] = [_PlainLines(Path(json), replace=True)] if json else []
@@ -81,12 +92,8 @@ def run(
         sinks.append(media := AnnotatedFiles(output, sources))
         if len(cameras) > 1 and not media.in_folder:
             raise ArgumentError(f"{output} cannot hold sources that run side by side; name a folder")
-    for own, labels in zip(cameras, found, strict=True):
-
-        def count(item: Item, labels: Counter[str] = labels) -> None:
-            labels.update(item.labels)
-
-        pipeline.add_camera(own, stages=stages, sinks=[*sinks, count], required=True)
+    for own in cameras:
+        pipeline.add_camera(own, stages=stages, sinks=[*sinks, tally], required=True)
 
     start = time.perf_counter()
     with pipeline:
@@ -97,12 +104,12 @@ def run(
             raise MediaError("no frame could be read")
     statuses, seconds = pipeline.status().values(), dict[str, float]()
     for status in statuses:
-        seconds |= {name: seconds.get(name, 0) + spent for name, spent in status.seconds.items() if name != "count"}
+        seconds |= {name: seconds.get(name, 0) + spent for name, spent in status.seconds.items()}
     return Summary(
         sum(status.frames for status in statuses),
         time.perf_counter() - start,
         sum(camera.feed.unreadable for camera in pipeline.cameras),
         sum(status.dropped for status in statuses),
         seconds,
-        sum(found, Counter()),
+        sum(tally.labels, Counter()),
     )

@@ -130,4 +130,5 @@ class JsonLines(Sink):
                 sys.stdout.flush()
 
     def attach(self, channel: Channel) -> AbstractContextManager[Step]:
-        return nullcontext(sink_step("write JSON", self._write, "thread"))
+        never_waits = self._file and self._file.seekable()  # a pipe may
+        return nullcontext(sink_step("write JSON", self._write, "brief" if never_waits else "thread"))

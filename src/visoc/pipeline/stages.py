@@ -170,7 +170,7 @@ class Track(Stage):
                 tracker.reset()
             return item._replace(result=tracker.update(boxes_of(item), item.frame.time))
 
-        return Step("track", track, "thread")
+        return Step("track", track, "brief")
 
 
 @dataclass(eq=False)
