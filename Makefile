@@ -10,8 +10,8 @@ demo: .venv/.installed-base
 test: .venv/.installed-dev
 	$(PYTEST) -m "not slow"
 
-# Uses qemu-user, cross compilers, Chromium, the model hub and VISOC_TEST_DATA; each test says what it misses.
-test-slow: .venv/.installed-dev
+# Uses qemu-user, cross compilers, Chromium, mediamtx, the hub and VISOC_TEST_DATA; each test says what it misses.
+test-slow: .venv/.installed-dev .venv/.installed-ray
 	$(PYTEST) -m slow
 
 lint: .venv/.installed-dev

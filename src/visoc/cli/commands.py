@@ -7,10 +7,10 @@ from typer import Exit, Option, Typer
 
 import visoc
 from visoc.base.plugins import run_plugin
-from visoc.cli import demo, device, display, media, models, reports, running
+from visoc.cli import batch, demo, device, display, media, models, reports, running
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for group in (demo, models, running, media, reports, device):
+for group in (demo, models, running, batch, media, reports, device):
     app.add_typer(group.app)
 
 
