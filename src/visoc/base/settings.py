@@ -83,10 +83,10 @@ class Document:
 
     def error(self, key: Key, message: str) -> ArgumentError:
         """An error that points at `key`, such as ("sources", 0, "size")."""
-        place: Key = ()
-        for part in key:  # pydantic also puts the names of a union's members in a key
+        place: Key = () if self.lines else key
+        for part in key if self.lines else ():  # pydantic also puts the names of a union's members in a key
             place = (*place, part) if (*place, part) in self.lines else place
-        line = f", line {self.lines[place]}" if place else ""
+        line = f", line {self.lines[place]}" if place in self.lines else ""
         name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).removeprefix(".")
         return ArgumentError(f"{self.path}{line}: {name + ': ' if name else ''}{message}")
 

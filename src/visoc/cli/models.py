@@ -1,5 +1,6 @@
 """Commands that make and describe models."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,37 +9,55 @@ from typer import Argument, Option, Typer
 import visoc
 from visoc.base.files import check_outputs, check_writable
 from visoc.cli import display
-from visoc.cli.options import LabelFile, ModelName, PresetName, SizeText, Threads, parse_pins, parse_size
+from visoc.cli.options import (
+    LabelFile,
+    ModelName,
+    PresetName,
+    RecipeFile,
+    SizeText,
+    Threads,
+    WeightsFile,
+    parse_pins,
+    parse_size,
+)
 
 app = Typer()
 
 
 @app.command()
 def compile(
-    model: ModelName,
     output: Annotated[Path, Option("--output", "-o", metavar="OUT.onnx", help="The file to write.")],
+    model: Annotated[
+        str | None, Argument(metavar="[MODEL]", help="An ONNX file, a Caffe prototxt or a hub name; or the recipe's.")
+    ] = None,
     calibrate: Annotated[
         list[str] | None,
         Option(metavar="SOURCE", help="A folder, list file or video of typical pictures; or a .npy for each input."),
     ] = None,
+    weights: WeightsFile = None,
     preset: PresetName = None,
+    recipe: RecipeFile = None,
     size: SizeText = None,
     labels: LabelFile = None,
     precision: Annotated[
         list[str] | None, Option(metavar="LAYER=int8|int16|float", help="Pin layers, by name or glob.")
     ] = None,
-    ranges: Annotated[str, Option(metavar="METHOD", help="auto, min-max, percentile, squared-error or kl.")] = "auto",
+    ranges: Annotated[
+        str | None, Option(metavar="METHOD", help="auto, the default; min-max, percentile, squared-error or kl.")
+    ] = None,
     threads: Threads = None,
 ) -> None:
     """Quantise a model to int8, check it against float, and save it with its recipe."""
     from visoc.tools.describe import describe_model
 
-    check_outputs([output], [model, *(calibrate or ()), *filter(None, [labels])])
+    check_outputs([output], [*(calibrate or ()), *filter(None, [model, weights, recipe, labels])])
     check_writable(output)
     compiled = visoc.compile(
         model,
         calibrate,
+        weights=weights,
         preset=preset,
+        recipe=recipe,
         size=parse_size(size),
         labels=labels,
         precision=parse_pins(precision),
@@ -81,9 +100,20 @@ def info(
     name: Annotated[
         str | None, Argument(metavar="[FILE]", help="A model, picture or video; else this machine.")
     ] = None,
+    weights: WeightsFile = None,
     preset: PresetName = None,
+    recipe: RecipeFile = None,
+    size: SizeText = None,
+    labels: LabelFile = None,
 ) -> None:
-    """Describe a model, a picture, a video or this machine."""
-    from visoc.tools.describe import describe
+    """Describe a model, a picture, a video or this machine. A model's recipe is YAML that --recipe takes back."""
+    from visoc.tools.describe import describe_machine, model_as_yaml
+    from visoc.tools.describe_media import describe_media
 
-    display.facts(describe(name, preset))
+    if name is None and recipe is None:
+        display.facts(describe_machine())
+    elif name is not None and (facts := describe_media(name)):
+        display.facts(facts)
+    else:
+        model = visoc.load(name, weights=weights, preset=preset, recipe=recipe, size=parse_size(size), labels=labels)
+        sys.stdout.buffer.write(model_as_yaml(model).encode())  # UTF-8 in any locale, so that it reads back

@@ -1,121 +1,62 @@
-"""Ties a preset's head to a graph's last tensors, and proves the tie by experiment.
+"""Ties a head to a graph's last tensors, and proves the tie by experiment.
 
 Names are never read. Roles are tried by channel count and anchors are measured from the graph's own tail. Then
 one detection is planted in each level, and the head must decode what the tail does.
 """
 
 import itertools
+import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from pydantic import ValidationError
 
-from visoc.base.arrays import Array
 from visoc.base.errors import ModelError
 from visoc.base.limits import Size
-from visoc.compiler.tail import QUANTISING, last_tensors, logits_tensor
-from visoc.graph.ir import Graph, Node
-from visoc.heads.decoder import Decoder, count_classes
+from visoc.compiler.planting import WITH_ANCHORS, WITH_PRIORS, Tail
+from visoc.compiler.tail import last_tensors, logits_tensor
+from visoc.graph.ir import Graph
+from visoc.heads.decoder import count_classes
 from visoc.heads.detectors import DETECTORS
+from visoc.heads.outputs import TABLE_COLUMNS
 from visoc.heads.spec import HeadSpec, Level
-from visoc.runtime.session import Session
 
-_SILENT = -12.0  # a logit that no threshold passes
-_TOLERANCE = 0.02
-
-
-class _Tail:
-    """The graph's own decoding, as a table with a row for each cell and anchor: box, then scores."""
-
-    def __init__(self, graph: Graph, names: list[str], kind: str, size: Size) -> None:
-        self.shapes, self._kind, self._size = {name: graph.shape(name) for name in names}, kind, size
-        part = graph.cut(names, graph.outputs)
-        needs = {name for node in part.nodes for name in node.reads()} & set(graph.inputs)
-        self._spare = {name: np.zeros(graph.shape(name), np.float32) for name in needs}
-        part.inputs += sorted(needs)
-        # Where another tool has quantised the tail too, its rounding would hide what the tail means.
-        part.nodes = [
-            Node("Identity", node.inputs[:1], node.outputs)
-            if node.kind in QUANTISING and node.inputs[0] not in part.constants
-            else node
-            for node in part.nodes
-        ]
-        self._session = Session(part, 1, simulate=True)
-
-    def filled(self, value: float) -> dict[str, Array]:
-        return {name: np.full(shape, value, np.float32) for name, shape in self.shapes.items()}
-
-    def table(self, tensors: dict[str, Array]) -> Array | None:
-        """Rows of (cx, cy, w, h, scores...), or None where the outputs have another form."""
-        outputs = [array[0] for array in self._session.run(tensors | self._spare).values() if array.ndim == 3]
-        if self._kind == "ultraface" and sorted(array.shape[1] for array in outputs) == [2, 4]:
-            scores, corners = sorted(outputs, key=lambda array: array.shape[1])
-            low, high = corners[:, :2] * self._size, corners[:, 2:] * self._size
-            return np.hstack([(low + high) / 2, high - low, scores[:, 1:]])
-        if self._kind in ("yolov8", "yolov5", "yolox") and len(outputs) == 1:
-            return np.asarray(outputs[0].T if self._kind == "yolov8" else outputs[0])
-        return None
+SSD_KEY = "visoc.ssd"  # in a graph's metadata: the head that its DetectionOutput stands for
+_MOST_CHOSEN_ROWS = 1000  # a longer table holds all of a detector's cells
 
 
-def _anchor_count(kind: str, levels: list[list[str]], names: list[str], tail: _Tail, rows: int) -> int:
-    if kind == "ultraface":
-        return min(tail.shapes[name][1] for name in names) // 2
-    cells = sum(int(np.prod(tail.shapes[level[0]][2:])) for level in levels)
-    return rows // cells if kind == "yolov5" else 0
+def _spread(given: Sequence[Level], count: int) -> list[Level]:
+    """Levels of anchors for `count` grids, finest first: small anchors go to fine grids. One list is split evenly."""
+    if len(given) == 1 and given[0].anchors and len(given[0].anchors) % count == 0:
+        parts = np.reshape(given[0].anchors, (count, -1, 2)).tolist()
+        given = [given[0].model_copy(update={"anchors": tuple(map(tuple, part))}) for part in parts]
+    if len(given) != count or not all(level.anchors for level in given):
+        return []
+    return sorted(given, key=lambda level: float(np.prod(level.anchors, 1).mean()))
 
 
-def _measure_anchors(kind: str, names: list[str], count: int, tail: _Tail) -> tuple[tuple[float, float], ...]:
-    """With all box values zero, a box has its anchor's size. Raising one anchor's score shows which row that is."""
-    anchors = []
-    scores = min(names, key=lambda name: tail.shapes[name][1])
-    for number in range(count):
-        tensors = tail.filled(0)
-        tensors[scores][:, number * (tail.shapes[scores][1] // count) + (4 if kind == "yolov5" else 1), 0, 0] = 9
-        table = tail.table(tensors)
-        assert table is not None
-        width, height = table[table[:, 4].argmax(), 2:4]
-        anchors.append((round(float(width), 3), round(float(height), 3)))
-    return tuple(anchors)
+def _readings(head: HeadSpec, names: list[str], given: Level | None, tail: Tail) -> Iterator[Level]:
+    """Each way to give one level's tensors their roles that their channels allow."""
+    for order in itertools.permutations(names):
+        count = len(given.anchors) if given else tail.shapes[order[0]][1] // 4 if head.kind in WITH_PRIORS else 0
+        if not given and head.kind in WITH_ANCHORS and tail.at_zero is not None:
+            count = len(tail.at_zero) // sum(math.prod(shape[2:]) for shape in tail.shapes.values())
+        level = (given or Level(anchors=((1, 1),) * count)).model_copy(update={"tensors": order})
+        if count_classes(head.model_copy(update={"levels": (level,)}), tail.shapes):
+            yield tail.measure(level, count) if count and not given else level
 
 
-def _plant(spec: HeadSpec, level: Level, tail: _Tail, classes: int) -> tuple[dict[str, Array], Array]:
-    """Tensors with one detection, of the last class at the level's last anchor, and its box values."""
-    tensors, kind = tail.filled(_SILENT), spec.kind
-    if kind == "ultraface":
-        for other in spec.levels:
-            tensors[other.tensors[1]][:, ::2] = 0
-    cells = [tensors[name][0, :, tail.shapes[name][2] // 2, tail.shapes[name][3] // 3] for name in level.tensors]
-    if kind == "yolov5":
-        last = cells[0][-5 - classes :]
-        cells = [last[:4], last[4:5], last[5:]]
-    box = cells[0][-4:] if kind == "ultraface" else cells[0]
-    box[:] = np.random.default_rng(0).uniform(-1, 1, box.shape)
-    for number, scores in enumerate(cells[1:3]):
-        scores[-1] = 2 + number
-    return tensors, box
+def _as_the_tail_chooses(graph: Graph, head: HeadSpec) -> HeadSpec:
+    """An export that gives final boxes either suppresses them itself, or was trained to need no suppression."""
+    for node in graph.nodes:
+        if node.kind == "NonMaxSuppression":
+            iou = graph.constants.get(node.input(3), np.array(head.iou)).item()
+            return head.model_copy(update={"iou": round(min(max(iou, 0), 1), 6)})
+    return head.model_copy(update={"iou": 1.0, "multi_label": True})
 
 
-def _agrees(spec: HeadSpec, tail: _Tail, size: Size) -> bool:
-    classes, decoder = count_classes(spec, tail.shapes), Decoder(spec, tail.shapes, size)
-    has_objectness = spec.kind in ("yolov5", "yolox")
-    for level in spec.levels:
-        tensors, planted = _plant(spec, level, tail, classes)
-        found, table = decoder.decode_floats(tensors, 0.5), tail.table(tensors)
-        if table is None or len(found) != 1 or table.shape[1] != 4 + has_objectness + classes:
-            return False
-        scores = table[:, -classes:] * (table[:, 4:5] if has_objectness else 1)
-        row, winner = np.unravel_index(scores.argmax(), scores.shape)
-        corners = found.boxes[0]
-        centred = np.concatenate([(corners[:2] + corners[2:]) / 2, corners[2:] - corners[:2]])
-        forms = [centred, planted] if spec.kind == "yolox" else [centred]  # YOLOX's exports leave boxes undecoded
-        if winner != found.classes[0] or abs(scores[row, winner] - found.scores[0]) > _TOLERANCE:
-            return False
-        if not any(np.allclose(table[row, :4], form, rtol=_TOLERANCE, atol=_TOLERANCE) for form in forms):
-            return False
-    return True
-
-
-def _detector_bindings(graph: Graph, head: HeadSpec, size: Size) -> Iterator[HeadSpec]:
+def _detector_bindings(graph: Graph, head: HeadSpec, size: Size, usual: Sequence[Level]) -> Iterator[HeadSpec]:
     names, roles = last_tensors(graph), len(DETECTORS[head.kind].roles)
     by_size = defaultdict(list)
     for name in names:
@@ -123,35 +64,63 @@ def _detector_bindings(graph: Graph, head: HeadSpec, size: Size) -> Iterator[Hea
     levels = [by_size[key] for key in sorted(by_size, reverse=True)]
     if not names or any(len(key) != 2 for key in by_size) or any(len(level) != roles for level in levels):
         return
-    tail = _Tail(graph, names, head.kind, size)
-    table = tail.table(tail.filled(0))
-    if table is None and head.kind in ("yolov5", "ultraface"):
-        return  # only the tail knows the anchors
-    if table is not None and table.shape[1] < 5:
+    tail, given = Tail(graph, names, head.kind, size), list[Level]()
+    decodes = tail.chooses_boxes or tail.at_zero is not None
+    wanted = head.levels or (() if decodes else usual)
+    needs_anchors = head.kind in (*WITH_ANCHORS, *WITH_PRIORS) and (wanted or not decodes)
+    if needs_anchors and not (given := _spread(wanted, len(levels))):
         return
-    choices = []
-    for level in levels:
-        count = _anchor_count(head.kind, levels, level, tail, 0 if table is None else len(table))
-        orders = [Level(tensors=order, anchors=((1, 1),) * count) for order in itertools.permutations(level)]
-        orders = [order for order in orders if count_classes(head.model_copy(update={"levels": (order,)}), tail.shapes)]
-        anchors = _measure_anchors(head.kind, level, count, tail) if orders else ()
-        choices.append([order.model_copy(update={"anchors": anchors}) for order in orders])
+    if tail.chooses_boxes:
+        head = _as_the_tail_chooses(graph, head)
+    choices = [list(_readings(head, level, own, tail)) for level, own in itertools.zip_longest(levels, given)]
     # Without a decoded output there is nothing to compare with, so the channel counts must leave no doubt.
-    undecoded = len(graph.outputs) > 1 and (head.kind == "yunet" or all(len(orders) == 1 for orders in choices))
+    certain = head.kind == "yunet" or all(len(readings) == 1 for readings in choices)
+    undecoded = certain and (len(graph.outputs) > 1 or given)
     for combination in itertools.product(*choices):
         spec = head.model_copy(update={"levels": combination})
-        if count_classes(spec, tail.shapes) and (undecoded if table is None else _agrees(spec, tail, size)):
+        if count_classes(spec, tail.shapes) and (tail.agrees(spec) if decodes else undecoded):
             yield spec
 
 
-def bind_head(graph: Graph, head: HeadSpec, size: Size) -> HeadSpec | None:
-    """`head` with its tensors and anchors filled in, or None if it does not fit this graph."""
-    if head.kind == "raw":
+def count_levels(graph: Graph) -> int:
+    return len({graph.shape(name)[2:] for name in last_tensors(graph)})
+
+
+def _gives_table(graph: Graph, kind: str) -> bool:
+    dimensions = graph.dimensions(graph.outputs[0]) or ()
+    if len(dimensions) != (3 if kind == "yolo-table" else 4) or dimensions[-1] != TABLE_COLUMNS[kind]:
+        return False
+    return len(graph.outputs) == 1 or kind == "ssd-table"
+
+
+def _stated_ssd(graph: Graph) -> HeadSpec:
+    try:
+        return HeadSpec.model_validate_json(graph.metadata[SSD_KEY])
+    except ValidationError:
+        raise ModelError("the model's description of its DetectionOutput is damaged") from None
+
+
+def bind_head(graph: Graph, head: HeadSpec, size: Size, usual: Sequence[Level] = ()) -> HeadSpec | None:
+    """`head` with its tensors and anchors filled in, or None if it does not fit this graph.
+
+    The `usual` anchors serve where neither the head nor the graph has any.
+    """
+    if head.kind in ("raw", "function"):
         return head
+    if head.kind in TABLE_COLUMNS:
+        return head if _gives_table(graph, head.kind) else None
     if head.kind == "classifier":
         logits = logits_tensor(graph)
         return head.model_copy(update={"levels": (Level(tensors=(logits,)),)}) if logits else None
+    if SSD_KEY in graph.metadata and not head.levels:
+        return _stated_ssd(graph) if head.kind == "ssd" else None
     try:
-        return next(_detector_bindings(graph, head, size), None)
+        if bound := next(_detector_bindings(graph, head, size, usual), None):
+            return bound
     except ModelError:  # a tail that cannot run on planted values is not one that we know
+        pass
+    if head.kind != "yolov8" or not _gives_table(graph, "yolo-table"):
         return None
+    rows = (graph.dimensions(graph.outputs[0]) or ())[1] or 0
+    others = (bind_head(graph, HeadSpec(kind=kind), size) for kind in ("yolov3", "yolov5", "yolox"))
+    return HeadSpec(kind="yolo-table") if rows <= _MOST_CHOSEN_ROWS and not any(others) else None

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from visoc.base.errors import ArgumentError, CalibrationError, ModelError, check_choice
-from visoc.base.limits import Size
 from visoc.base.threads import thread_budget
 from visoc.compiler.clipping import METHODS
-from visoc.compiler.importing import Labels, ModelSource, files_among, fitting_presets, import_model, is_quantised
+from visoc.compiler.fitting import fitting_presets
+from visoc.compiler.importing import import_model, is_quantised
 from visoc.compiler.judge import Judge
 from visoc.compiler.quantiser import Precision, Quantiser
+from visoc.compiler.request import Request
 from visoc.compiler.samples import Calibration, CalibrationData, Store, split_held_out
 from visoc.compiler.scheme import Scheme
 from visoc.compiler.search import Search, Trial
@@ -19,6 +20,7 @@ from visoc.compiler.tail import last_tensors
 from visoc.graph.custom import is_custom
 from visoc.graph.ir import OPSET, Graph, Node
 from visoc.graph.loading import picture_layout
+from visoc.graph.operators import WEIGHTED
 from visoc.runtime.model import Model
 from visoc.runtime.recipe import Recipe
 
@@ -34,7 +36,8 @@ def _pins(scheme: Scheme, precision: Mapping[str, str]) -> tuple[Precision, froz
     for pattern, choice in precision.items():
         check_choice("precision", choice, PRECISIONS)
         matched = [node for node in layers if node.label == pattern or fnmatch.fnmatchcase(node.label, pattern)]
-        if not matched:
+        in_float = any(node.kind in WEIGHTED and node.label == pattern for node in scheme.graph.nodes)
+        if not matched and not in_float:
             raise ArgumentError(f"no layer with weights is named {pattern!r}; `visoc analyze` lists them")
         chosen |= dict.fromkeys(matched, choice)
     inputs = {node: scheme.channels[node.inputs[0]][0][0] for node in chosen}
@@ -91,19 +94,12 @@ def _quantise(
     return trial.graph
 
 
-def compile_model(
-    source: ModelSource,
-    calibrate: Calibration | None,
-    preset: str | None,
-    size: Size | None,
-    labels: Labels | None,
-    precision: Mapping[str, str],
-    ranges: str,
-    threads: int | None,
-) -> Model:
-    check_choice("range method", ranges, ("auto", *METHODS))
+def compile_model(request: Request, calibrate: Calibration | None, threads: int | None) -> Model:
+    check_choice("range method", ranges := request.ranges or "auto", ("auto", *METHODS))
     data = None if calibrate is None else CalibrationData(calibrate)
-    graph, recipe = import_model(source, preset, size, labels, data.shapes if data else None, compiling=True)
+    graph, recipe, request = import_model(request, data.shapes if data else None, compiling=True)
+    if not data and request.calibration and not is_quantised(graph):
+        data = CalibrationData(request.calibration())
     if graph.opsets.get("", 0) < OPSET:
         raise ModelError(
             f"ONNX cannot convert this model from opset {graph.opsets.get('')} to {OPSET}; export it again"
@@ -115,7 +111,9 @@ def compile_model(
     elif data is None:
         raise ArgumentError("a float model needs calibration data: a folder of pictures, a video or .npy tensors")
     else:
-        graph = _quantise(graph, recipe, data, precision, ranges, thread_budget(threads))
+        graph = _quantise(graph, recipe, data, request.precision, ranges, thread_budget(threads))
+    if request.read and not request.head and not request.preset and recipe.preprocess and recipe.head.kind == "raw":
+        _log.info("The recipe names no head, so the model gives its outputs as they are; %s.", fitting_presets(graph))
     if custom := dict.fromkeys(node.op for node in graph.nodes if is_custom(node)):
         _log.warning("the model has custom layers (%s), so only visoc can run its file", ", ".join(custom))
-    return Model(graph, recipe, threads=threads, made_from=files_among(source, labels, *(data.files if data else ())))
+    return Model(graph, recipe, threads=threads, made_from=[*request.files, *(data.files if data else ())])

@@ -64,7 +64,7 @@ def import_from_hub(name: str, size: Size | None) -> tuple[Graph, Preset]:
         weights = load_file(_download(name, "model.safetensors"))
     except (SafetensorError, TypeError) as error:
         raise ModelError(f"cannot read the weights of {name}: {error}") from None
-    labels = tuple(config.get("label_names") or PRESETS["imagenet"].labels)
+    labels = (tuple(config.get("label_names") or ()), *PRESETS["imagenet"].labels)
     return build_graph(architecture, weights, preprocess.size), replace(
         PRESETS["imagenet"], preprocess=preprocess, labels=labels
     )

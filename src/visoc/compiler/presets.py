@@ -6,26 +6,45 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.resources import files
 
+import numpy as np
+
 from visoc.base.errors import check_choice
-from visoc.heads.spec import HeadSpec
+from visoc.base.limits import Size
+from visoc.heads.spec import Anchors, HeadSpec, Level
 from visoc.runtime.recipe import Preprocessing
 
 
 @dataclass(frozen=True)
 class Preset:
-    """The size applies only to a model whose own is free. The labels apply only to one with as many classes."""
+    """The size applies only to a model whose own is free. Labels apply only to one with as many classes.
+
+    `anchors` serve a model that decodes no boxes itself, and has as many levels as one of the sets.
+    """
 
     name: str
     preprocess: Preprocessing
     head: HeadSpec
-    labels: tuple[str, ...] = ()
+    labels: tuple[tuple[str, ...], ...] = ()
+    anchors: tuple[tuple[Anchors, ...], ...] = ()
+
+    def usual_anchors(self, levels: int, size: Size) -> list[Level]:
+        chosen = next((each for each in self.anchors if len(each) == levels), ())
+        if self.head.kind == "ultraface":  # its priors are never larger than its input
+            return [Level(anchors=np.minimum(anchors, size).tolist()) for anchors in chosen]
+        return [Level(anchors=anchors) for anchors in chosen]
 
 
 def _labels(name: str) -> tuple[str, ...]:
     return tuple((files("visoc.compiler") / "labels" / f"{name}.txt").read_text().splitlines())
 
 
-_COCO = _labels("coco")
+_COCO = (_labels("coco"),)
+_COCO_OR_VOC = (*_COCO, _labels("voc"))
+_DARKNET_ANCHORS = (
+    (((10, 13), (16, 30), (33, 23)), ((30, 61), (62, 45), (59, 119)), ((116, 90), (156, 198), (373, 326))),
+    (((10, 14), (23, 27), (37, 58)), ((81, 82), (135, 169), (344, 319))),  # YOLOv3-tiny
+)
+_ULTRAFACE_PRIORS = tuple(tuple((n, n) for n in sides) for sides in ((10, 16, 24), (32, 48), (64, 96), (128, 192, 256)))
 _ULTRALYTICS = Preprocessing(size=(640, 640), fit="letterbox", pad=(114,))
 _IMAGENET = Preprocessing(
     size=(224, 224),
@@ -40,16 +59,24 @@ _BGR_BYTES = Preprocessing(size=(640, 640), fit="letterbox-top-left", order="bgr
 PRESETS = {
     preset.name: preset
     for preset in (
-        Preset("imagenet", _IMAGENET, HeadSpec(kind="classifier"), _labels("imagenet")),
+        Preset("imagenet", _IMAGENET, HeadSpec(kind="classifier"), (_labels("imagenet"),)),
+        Preset("yolov3", Preprocessing(size=(416, 416)), HeadSpec(kind="yolov3"), _COCO_OR_VOC, _DARKNET_ANCHORS),
         Preset("yolov5", _ULTRALYTICS, HeadSpec(kind="yolov5"), _COCO),
         Preset("yolov8", _ULTRALYTICS, HeadSpec(kind="yolov8", iou=0.7), _COCO),
         Preset("yolox", _BGR_BYTES.model_copy(update={"pad": (114.0,)}), HeadSpec(kind="yolox"), _COCO),
-        Preset("yunet", _BGR_BYTES, HeadSpec(kind="yunet", iou=0.3, max_detections=1000), ("face",)),
+        Preset("yunet", _BGR_BYTES, HeadSpec(kind="yunet", iou=0.3, max_detections=1000), (("face",),)),
+        Preset(
+            "ssd",
+            Preprocessing(size=(300, 300), order="bgr", mean=(104, 117, 123), std=(1,)),
+            HeadSpec(kind="ssd", multi_label=True),
+            _COCO_OR_VOC,
+        ),
         Preset(
             "ultraface",
             Preprocessing(size=(320, 240), mean=(127,), std=(128,)),
             HeadSpec(kind="ultraface", iou=0.3, max_detections=1000),
-            ("face",),
+            (("face",),),
+            (_ULTRAFACE_PRIORS,),
         ),
         Preset("raw", Preprocessing(size=(224, 224)), HeadSpec()),
     )

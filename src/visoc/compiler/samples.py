@@ -13,8 +13,9 @@ import numpy as np
 
 from visoc.base.arrays import Array, ceil_div
 from visoc.base.errors import ArgumentError, CalibrationError, MediaError
-from visoc.base.files import PathLike, file_errors, read_text
+from visoc.base.files import PathLike, file_errors
 from visoc.base.progress import track
+from visoc.base.settings import read_lines, resolve_path
 from visoc.codec.sources import Source, find_sources, natural_order
 from visoc.codec.stills import PICTURE_SUFFIXES, read_image
 from visoc.codec.video_reader import read_video
@@ -80,13 +81,11 @@ def _read_npy(path: PathLike) -> Array:
         raise CalibrationError(f"cannot read {path}: it is not a .npy file of numbers, or it is cut short") from None
 
 
-def _listed(path: Path) -> list[PathLike]:
+def listed_files(path: Path) -> list[PathLike]:
     """A path on each line: beside the list, or else from the working folder."""
-    lines = [line.strip().strip('"').replace("\\", "/") for line in read_text(path).splitlines()]
-    names = [line for line in lines if line and not line.startswith("#")]
-    if not names:
+    if not (names := read_lines(path).values()):
         raise CalibrationError(f"{path} lists no files")
-    return [name if Path(name).exists() and not (path.parent / name).exists() else path.parent / name for name in names]
+    return [resolve_path(name.strip('"'), path.parent) for name in names]
 
 
 def _opened(tensors: PathLike | Array) -> Array:
@@ -124,7 +123,7 @@ class CalibrationData:
 
     def _add_path(self, location: PathLike) -> None:
         path = Path(location)
-        named = _listed(path) if path.suffix.lower() in (".txt", ".list") else [location]
+        named = listed_files(path) if path.suffix.lower() in (".txt", ".list") else [location]
         if path.is_dir() and not any(file.suffix.lower() in PICTURE_SUFFIXES for file in path.glob("*")):
             named = [*sorted(path.glob("*.npy"), key=natural_order)] or named
         self.arrays += [name for name in named if Path(name).suffix.lower() == ".npy"]

@@ -7,6 +7,7 @@ from visoc.graph.ir import Graph, Node
 from visoc.graph.operators import RESHAPING, WEIGHTED, feature_shape, unary_steps
 
 QUANTISING = ("QuantizeLinear", "DequantizeLinear")
+_POOLING_REGIONS = ("MaxRoiPool", "RoiAlign", "PSROIPooling")
 _SCORING = ("Sigmoid", "Add", "Sub", "Mul", "Div")  # steps that decode, where others are a layer's activation
 
 
@@ -17,17 +18,20 @@ def _behind_reshapes(name: str, producers: dict[str, Node], kinds: tuple[str, ..
 
 
 def last_tensors(graph: Graph) -> list[str]:
-    """The outputs of the weighted layers that feed no other, each after its activation."""
+    """The outputs of the weighted layers that feed no other, each after its activation; and maps cut into regions."""
     producers, consumers = graph.producers(), graph.consumers()
 
     def is_layer(node: Node) -> bool:
-        if node.kind not in WEIGHTED or node.inputs[1] in variable:
+        if node.kind not in WEIGHTED or node.inputs[1] in variable or node.output in per_region:
             return False
         source = producers.get(_behind_reshapes(node.inputs[0], producers, (*RESHAPING, *QUANTISING, "Transpose")))
         return not source or source.kind != "Softmax"  # weights on a softmax take its mean: that is decoding
 
-    variable = set(graph.inputs)
+    variable, per_region = set(graph.inputs), set[str]()
     for node in graph.nodes:
+        # A second stage's rows change places with the least change in the first, so they cannot be compared.
+        if node.op in _POOLING_REGIONS or not per_region.isdisjoint(node.reads()):
+            per_region.update(node.outputs)
         if not variable.isdisjoint(node.reads()):
             variable.update(node.outputs)
     layers = [node for node in graph.nodes if is_layer(node)]
@@ -39,7 +43,8 @@ def last_tensors(graph: Graph) -> list[str]:
                 break
             name = reader.output
         names.append(name)
-    return names
+    pooled = [node.inputs[0] for node in graph.nodes if node.op in _POOLING_REGIONS]
+    return list(dict.fromkeys(names + pooled))
 
 
 def logits_tensor(graph: Graph) -> str | None:

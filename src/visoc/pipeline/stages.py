@@ -14,7 +14,7 @@ from visoc.base.arrays import Array
 from visoc.base.errors import ArgumentError, ModelError, check_choice
 from visoc.base.files import PathLike
 from visoc.compiler.api import load
-from visoc.compiler.importing import fitting_presets
+from visoc.compiler.fitting import fitting_presets
 from visoc.heads.result import Result
 from visoc.heads.tracking import Tracker
 from visoc.image.frame import Frame

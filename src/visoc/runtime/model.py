@@ -31,7 +31,7 @@ from visoc.image.preprocess import Destination
 from visoc.image.tensor_kernel import Quantisation
 from visoc.runtime.binding import Binding, Options
 from visoc.runtime.network import Network
-from visoc.runtime.ports import Port as Port
+from visoc.runtime.ports import Port
 from visoc.runtime.recipe import Recipe, check_calibrated
 from visoc.runtime.session import Session
 from visoc.runtime.sharing import share_integers

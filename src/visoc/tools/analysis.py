@@ -17,6 +17,7 @@ from visoc.compiler.agreement import relative_error
 from visoc.compiler.api import compile, load
 from visoc.compiler.importing import import_model, is_quantised
 from visoc.compiler.judge import Judge, Verdict
+from visoc.compiler.request import Request
 from visoc.compiler.samples import CalibrationData, Store, Tensors, spread
 from visoc.compiler.tail import last_tensors
 from visoc.graph.operators import WEIGHTED
@@ -83,7 +84,9 @@ def model_pair(
     shapes = [model.graph.shape(port.name) for port in model.inputs]
     size = model.preprocess.size if model.preprocess else None
     return model, Model(
-        import_model(original or name, preset, size, shapes=shapes, compiling=True)[0], Recipe(), threads=threads
+        import_model(Request(original or name, preset=preset, size=size), shapes, compiling=True)[0],
+        Recipe(),
+        threads=threads,
     )
 
 

@@ -3,27 +3,23 @@
 from collections import Counter
 
 from visoc.base.store import cache_folder
-from visoc.compiler.api import load
-from visoc.runtime.model import Model, Port
+from visoc.compiler.fitting import fitting_presets, picture_channels
+from visoc.compiler.recipes.own import to_yaml
+from visoc.graph.loading import picture_layout, picture_size
+from visoc.runtime.model import Model
+from visoc.runtime.recipe import Preprocessing, Recipe
 from visoc.runtime.session import Session
 from visoc.simd import host_target, runnable_targets
-from visoc.tools.describe_media import describe_media
 
 _LABELS_SHOWN = 5
 
 
-def _ports(ports: list[Port]) -> str:
-    shapes = ("x".join("?" if length is None else str(length) for length in port.shape or (None,)) for port in ports)
-    return "\n".join(f"{port.name}: {port.dtype or '?'} {shape}" for port, shape in zip(ports, shapes, strict=True))
-
-
 def describe_model(model: Model) -> dict[str, str]:
     recipe, network = model.recipe, model.network
-    facts = {"inputs": _ports(model.inputs), "outputs": _ports(model.outputs)}
+    facts = {"inputs": "\n".join(map(str, model.inputs)), "outputs": "\n".join(map(str, model.outputs))}
     if recipe.preprocess:
-        facts["preprocess"] = ", ".join(
-            f"{name} {value}" for name, value in recipe.preprocess.model_dump(mode="json").items()
-        )
+        shown = recipe.preprocess.model_dump(mode="json", include={"size", "fit", "order", "mean", "std"})
+        facts["preprocess"] = ", ".join(f"{name} {value}" for name, value in shown.items())
     facts["head"] = recipe.head.kind if recipe.preprocess else "none: name a preset to run it on pictures"
     if recipe.labels:
         facts["labels"] = f"{len(recipe.labels)}: {', '.join(recipe.labels[:_LABELS_SHOWN])}" + ", ..." * (
@@ -47,12 +43,26 @@ def describe_model(model: Model) -> dict[str, str]:
     return facts
 
 
-def describe(name: str | None, preset: str | None = None) -> dict[str, str]:
-    """With no name, this machine."""
-    if name is None:
-        return {
-            "target": host_target().name,
-            "can also run": ", ".join(runnable_targets()),
-            "kernel cache": str(cache_folder()),
-        }
-    return describe_media(name) or describe_model(load(name, preset=preset))
+def model_as_yaml(model: Model) -> str:
+    """The facts as comments, and then the recipe, which `--recipe` takes back."""
+    facts = {name: text for name, text in describe_model(model).items() if name not in ("preprocess", "head")}
+    recipe = model.recipe
+    if not recipe.preprocess and picture_layout(model.graph):
+        facts["recipe"] = f"none, so this one is only a start; {fitting_presets(model.graph)}"
+        start = Preprocessing(size=picture_size(model.graph) or (224, 224), layout=str(picture_layout(model.graph)))
+        recipe = Recipe(preprocess=start.changed({"order": "gray"} if picture_channels(model.graph) == 1 else {}))
+    width = max(map(len, facts))
+    lines = [
+        f"# {'' if number else name:{width}}  {''.join(filter(str.isprintable, line))}\n"
+        for name, text in facts.items()
+        for number, line in enumerate(text.splitlines())
+    ]
+    return "".join(lines) + to_yaml(recipe)
+
+
+def describe_machine() -> dict[str, str]:
+    return {
+        "target": host_target().name,
+        "can also run": ", ".join(runnable_targets()),
+        "kernel cache": str(cache_folder()),
+    }

@@ -1,0 +1,1 @@
+"""Caffe models as graphs, without Caffe."""

@@ -1,0 +1,1 @@
+"""Recipe files: our own, and those of vendors' toolchains."""
