@@ -15,8 +15,10 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from visoc.base.threads import usable_cpus
 from visoc.runtime.tasks import MOST_URGENT, DeviceError, Task, TaskTimeoutError, this_thread
 from visoc.runtime.tracing import call_name, record, traces
+from visoc.simd.alarm import Alarm
 
 if TYPE_CHECKING:
     from visoc.runtime.scheduler import Scheduler
@@ -40,13 +42,12 @@ class Core:
         self.task: Task[Any] | None = None
         self._run: Run | None = None
         self._depth = 0
-        self._alarm = threading.Lock()
-        self._alarm.acquire()
+        self._alarm = Alarm(watches=cpu is not None and len(usable_cpus()) > 1)
         self.thread = threading.Thread(target=self._serve, name=f"visoc-core-{number}", daemon=True)
 
     def wake(self) -> None:
         self.asleep = False
-        self._alarm.release()
+        self._alarm.ring()
 
     def alert(self) -> None:
         """From any thread: have the running task come to its next checkpoint."""
@@ -61,7 +62,7 @@ class Core:
                 os.sched_setaffinity(0, [self._cpu])
         while not self._scheduler.closed:
             if not self.execute(self._scheduler.take(self)) and not self._scheduler.closed:
-                self._alarm.acquire()
+                self._alarm.wait()
 
     def execute(self, task: Task[Any] | None) -> bool:
         """Run a task that is off its queue, and then its callbacks. False if there is none."""
