@@ -1,5 +1,6 @@
 """`visoc.vision` at 1080p on one thread: on luma beside OpenCV itself, and on NV12 beside a trip through BGR."""
 
+import ctypes
 import os
 import time
 from pathlib import Path
@@ -67,16 +68,24 @@ def through_bgr(operate, nv12):
     return planar[:rows], cv2.merge(list(planar[rows:].reshape(2, rows // 2, -1)))
 
 
+def keep_freed_memory():
+    """Or glibc gives large arrays back, and page faults would slow the side that makes more of them."""
+    trim_threshold, mmap_threshold = -1, -3
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(trim_threshold, 1 << 30)
+        mallopt(mmap_threshold, 32 << 20)
+
+
 def operators():
+    keep_freed_memory()
     nv12 = np.fromfile(data("video/1920x1080.nv12"), np.uint8).reshape(-1, SIZE[0])
     frame = visoc.Frame.from_array(nv12, "nv12")
     grey, in_colour = vision.luma(frame), colour_operators()
 
     def row(name, ours, theirs):
-        rivals = {"luma": lambda: ours(grey), "opencv": lambda: theirs(grey.planes[0])}
+        ms = race({"luma": lambda: ours(grey), "opencv": lambda: theirs(grey.planes[0])}, 25, 0.003)
         if name in in_colour:
-            rivals |= {"nv12": lambda: ours(frame), "bgr": lambda: through_bgr(theirs, nv12)}
-        ms = race(rivals, 12, 0.006)
+            ms |= race({"nv12": lambda: ours(frame), "bgr": lambda: through_bgr(theirs, nv12)}, 10, 0.003)
         colour = (ms["nv12"], ms["bgr"] / ms["nv12"]) if name in in_colour else ("", "")
         return name, ms["luma"], f"{ms['luma'] / ms['opencv'] - 1:+.1%}", *colour
 

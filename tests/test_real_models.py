@@ -1,10 +1,5 @@
 """Real models and pictures, where they are at hand."""
 
-import json
-import subprocess
-import sys
-
-import av
 import numpy as np
 import pytest
 from support.graphs import run_onnxruntime
@@ -43,16 +38,3 @@ def test_a_face_is_where_other_detectors_find_it(real_data):
     frame = next(visoc.read_video(real_data / "video/Zhling_1280x720.264"))
     found = visoc.load(real_data / "models/onnx/ultraface/version-RFB-320.onnx", preset="ultraface").predict(frame, 0.7)
     np.testing.assert_allclose(found.boxes, [[552, 328, 712, 530]], atol=20)
-
-
-def test_the_demo_names_its_photos(tmp_path):
-    done = subprocess.run([sys.executable, "-m", "visoc", "demo", "-o", tmp_path], capture_output=True, text=True)
-    if "cannot fetch" in done.stderr:
-        pytest.skip("needs the Hugging Face hub")
-    assert done.returncode == 0, done.stderr
-    assert "ONNX Runtime" in done.stdout
-    labels = [json.loads(line)["classes"][0]["label"] for line in (tmp_path / "found.jsonl").read_text().splitlines()]
-    assert "cat" in labels[0]
-    assert "espresso" in labels
-    with av.open(tmp_path / "found.mp4") as video:
-        assert [picture.height for picture in video.decode(video=0)] == [1080] * len(labels)

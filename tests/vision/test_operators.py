@@ -191,6 +191,14 @@ def test_chroma_is_warped_as_opencv_would_warp_it_and_within_its_arrays(host, ra
         assert (out.components()[1][:, ::3] == top // 2).all()
 
 
+def test_the_bilateral_blur_smooths_chroma_and_keeps_its_edges(random):
+    frame = visoc.Frame.empty("nv12", (64, 64))
+    steps = np.where(np.arange(32)[:, None] < 16, (40, 200), (200, 90))
+    frame.planes[0][...], frame.planes[1][...] = 99, steps + random.integers(-8, 9, (32, 32, 2))
+    errors = vision.bilateral_blur(frame, 9).planes[1] - steps
+    assert abs(errors).max() <= 8 and errors.std() < 2.5
+
+
 def test_edges_are_grey_and_alpha_survives(random):
     frame = picture(random, "argb")
     frame.planes[0][..., 0] = alpha = random.integers(0, 256, SIZE[::-1])

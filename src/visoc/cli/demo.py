@@ -14,7 +14,7 @@ app = Typer()
 def demo(
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where its files go.")] = Path("visoc-demo"),
 ) -> None:
-    """Compile ResNet-18 from the hub, run it over a 1080p clip, and time it beside ONNX Runtime."""
+    """Find, name and track moving photos in a 1080p clip with an int8 ResNet-18, and time it beside ONNX Runtime."""
     from visoc.tools.demo import run_demo
 
     report = run_demo(output)

@@ -1,11 +1,15 @@
 """The whole chain on a clip that it makes itself, with a model from the hub."""
 
+import math
 import tempfile
 from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
+import numpy as np
+
+from visoc.base.arrays import Array
 from visoc.base.files import file_errors
 from visoc.base.progress import track
 from visoc.codec.sources import find_sources
@@ -13,15 +17,26 @@ from visoc.codec.stills import read_image
 from visoc.codec.video_reader import read_video
 from visoc.codec.video_writer import write_video
 from visoc.compiler.api import compile, load
+from visoc.heads.result import Result
+from visoc.image.compose import paste
+from visoc.image.convert import convert
 from visoc.image.frame import Frame
-from visoc.image.preprocess import Preprocess
+from visoc.image.geometry import border
+from visoc.image.resize import resize, roi_resize
+from visoc.pipeline.item import Item
 from visoc.pipeline.run import Summary, run
+from visoc.pipeline.stages import StageLike, Track, boxes_of
+from visoc.runtime.model import Model
 from visoc.tools.rivals import onnxruntime_runner, quantise_with_onnxruntime, race
+from visoc.vision.motion import MotionDetector
 
 MODEL = "timm/resnet18.a1_in1k"
-_PHOTOS = ("cat", "coffee", "camera")
-_SIZE, _RATE, _FRAMES_PER_PHOTO = (1920, 1080), 30, 50
-_CALIBRATION_FRAMES = 32
+_SIZE, _RATE, _FRAMES = (1920, 1080), 30, 180
+_PHOTO_SIDE, _MOUNT, _SWAY = 400, 8, 30
+# Each photo's first and last left edge, and its top. They pass one another, but never touch.
+_PATHS = {"cat": (-420, 1480, 60), "coffee": (1920, 20, 620), "camera": (-1150, 750, 60)}
+_PATCH = 224, 224
+_CALIBRATION_STEP = 8  # frames
 
 
 @dataclass(frozen=True)
@@ -31,25 +46,64 @@ class DemoReport:
     files: list[Path]
 
 
+def _mounted(name: str) -> Frame:
+    photo = read_image((files("visoc.tools") / "photos" / f"{name}.jpg").read_bytes())
+    square, _ = roi_resize(photo, (0, 0, *photo.size), (_PHOTO_SIDE, _PHOTO_SIDE), "cubic-aa", fit="center-crop")
+    return border(convert(square, "yuv420p", color="bt709-limited"), _MOUNT, pad=255)
+
+
 def make_clip(path: Path) -> None:
-    """A slow zoom into each photo."""
-    width, height = _SIZE
-    enlarge = Preprocess(
-        (width * 5 // 4, height * 5 // 4),
-        fit="center-crop",
-        interpolation="cubic-aa",
-        std=1,
-        layout="nhwc",
-        dtype="uint8",
-    )
-    zoom = Preprocess(_SIZE, fit="stretch", std=1, layout="nhwc", dtype="uint8")
-    with write_video(path, rate=_RATE) as video:
-        for name in track(_PHOTOS, "Making a 1080p clip"):
-            photo = read_image((files("visoc.tools") / "photos" / f"{name}.jpg").read_bytes())
-            large = Frame.from_array(enlarge(photo)[0][0], "rgb24")
-            for step in range(_FRAMES_PER_PHOTO):
-                roi = 5 * step, 3 * step, large.size[0] - 5 * step, large.size[1] - 3 * step
-                video.write(Frame.from_array(zoom(large, roi=roi)[0][0], "rgb24"))
+    """Photos that drift across a still wall."""
+    corners = np.array([[(16, 22, 40), (20, 36, 56)], [(22, 38, 58), (30, 62, 76)]], np.uint8)
+    wall = convert(resize(Frame.from_array(corners, "rgb24"), _SIZE), "yuv420p")
+    photos = {name: _mounted(name) for name in _PATHS}
+    with write_video(path, rate=_RATE, recording=False) as video:
+        for number in track(range(_FRAMES), "Making a 1080p clip"):
+            frame = wall.copy()
+            for name, (start, end, top) in _PATHS.items():
+                left = start + (end - start) * number // (_FRAMES - 1) & -2
+                top += round(_SWAY * math.sin(left / 200)) & -2
+                width, height = photos[name].size
+                if -width < left < _SIZE[0]:
+                    paste(frame, photos[name], (left, top, left + width, top + height))
+            video.write(frame)
+
+
+def _cut_out(frame: Frame, regions: Array) -> list[Frame]:
+    return [roi_resize(frame, region, _PATCH, "area")[0] for region in regions]
+
+
+def _calibration_patches(clip: Path) -> list[Frame]:
+    """The model will see only what moves, so that is what it is calibrated on."""
+    detect, patches = MotionDetector(), []
+    for number, frame in enumerate(read_video(clip)):
+        if number % _CALIBRATION_STEP == 0:
+            margin = number % 7 * 12  # or each photo would give the same patch again and again
+            patches += _cut_out(frame, detect(frame).regions + np.array([-margin, -margin, margin, margin]))
+    return patches
+
+
+def _stages(model: Model) -> list[StageLike]:
+    detect = MotionDetector()
+
+    def motion(item: Item) -> Result:
+        count = len(regions := detect(item.frame).regions)
+        return Result(
+            "detections", regions.astype(np.float32), np.ones(count), np.zeros(count, int), np.full(count, "motion")
+        )
+
+    def classify(item: Item) -> Result:
+        moving = boxes_of(item)
+        named = [model.predict(patch) for patch in _cut_out(item.frame, moving.boxes)]
+        return Result(
+            "detections",
+            moving.boxes,
+            np.array([best.scores[0] for best in named], np.float32),
+            np.array([best.classes[0] for best in named], np.int32),
+            np.array([best.labels[0] for best in named], str),
+        )
+
+    return [motion, classify, Track(birth=0.6)]  # the sliver of a photo that is entering scores low
 
 
 def run_demo(folder: Path, source: str = MODEL) -> DemoReport:
@@ -60,13 +114,13 @@ def run_demo(folder: Path, source: str = MODEL) -> DemoReport:
         folder / name for name in ("clip.mp4", "model.int8.onnx", "found.mp4", "found.jsonl")
     )
     make_clip(clip)
-    compile(source, clip).save(model_file)
+    patches = _calibration_patches(clip)
+    compile(source, patches).save(model_file)
     model = load(model_file, threads=1)
-    summary = run(model, find_sources([clip]), json=lines, output=video)
+    summary = run(_stages(model), find_sources([clip]), json=lines, output=video)
 
     assert model.preprocess
-    with read_video(clip) as reader:
-        tensors = [model.preprocess(frame)[0] for frame in reader.spread(_CALIBRATION_FRAMES)]
+    tensors = [model.preprocess(patch)[0] for patch in patches]
     with tempfile.TemporaryDirectory(prefix="visoc-") as temporary:
         quantise_with_onnxruntime(
             original, track(tensors, "Quantising with ONNX Runtime, to compare"), theirs := Path(temporary, "int8.onnx")

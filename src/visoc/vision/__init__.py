@@ -3,9 +3,6 @@
 All but motion needs OpenCV, from the `vision` extra. It is imported by the first call that uses it.
 """
 
-from collections.abc import Callable
-
-from visoc.image.frame import Frame
 from visoc.vision.filters import (
     bilateral_blur,
     box_blur,
@@ -39,18 +36,8 @@ from visoc.vision.planes import luma
 from visoc.vision.stereo import StereoRig, colorize, depth, disparity
 from visoc.vision.warps import pyramid, pyramid_down, pyramid_up, remap, warp_affine, warp_perspective
 
-# Those that make one frame of one frame, and so can be a stage of a pipeline.
-OPERATORS: dict[str, Callable[..., Frame]] = {
-    operator.__name__: operator
-    for operator in (
-        bilateral_blur, box_blur, canny, dilate, equalize, erode, filter2d, gaussian_blur, laplacian, lookup, luma,
-        median_blur, morphology, pyramid_down, pyramid_up, remap, sobel, threshold, threshold_bands, warp_affine,
-        warp_perspective,
-    )
-}  # fmt: skip
-
 __all__ = [
-    "OPERATORS", "Components", "Flow", "Lens", "Match", "Motion", "MotionDetector", "StereoRig", "add",
+    "Components", "Flow", "Lens", "Match", "Motion", "MotionDetector", "StereoRig", "add",
     "bilateral_blur", "bitwise", "blend", "block_differences", "box_blur", "canny", "colorize", "connected_components",
     "corners", "depth", "difference", "dilate", "disparity", "equalize", "erode", "filter2d", "gaussian_blur",
     "gradients", "histogram", "integral", "laplacian", "lookup", "luma", "match_template", "median_blur", "morphology",

@@ -1,5 +1,7 @@
 """Operators on each pixel's neighbourhood. Sizes count pixels of luma, and are scaled down for chroma."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -69,18 +71,21 @@ def bilateral_blur(
 
     def blur(step: int) -> Operator:
         def operate(source: Array, destination: Array | None) -> Array:
-            if source.shape[2:] != (4,):
+            if source.shape[2:] in ((), (3,)):
                 return np.asarray(cv2.bilateralFilter(source, size // step | 1, levels, pixels / step, destination))
-            smooth, first = source.copy(), min(part.offset for part in frame.pixel_format.components[:3])
-            smooth[..., first : first + 3] = operate(source[..., first : first + 3], None)  # OpenCV takes no fourth
-            return smooth
+            # OpenCV takes one channel or three: chroma gains a blank one, and a fourth is left as it is.
+            parts = list(cv2.split(source))
+            first = min(part.offset for part in frame.pixel_format.components[:3]) if len(parts) == 4 else 0
+            three = cv2.merge([*parts, np.zeros_like(parts[0])][first : first + 3])
+            parts[first : first + 3] = cv2.split(operate(three, None))
+            return np.asarray(cv2.merge(parts[: source.shape[2]], destination))
 
         return operate
 
     in_levels(frame)
     whole(size, "size", 1, 63, odd=True)
     levels, pixels = real(sigma_levels, "sigma_levels", 0.1, 1e6), real(sigma_pixels, "sigma_pixels", 0.1, 1e6)
-    return apply(blur(1), lambda chroma: blur(max(chroma.across, chroma.down)), (frame,), out, split=True)
+    return apply(blur(1), lambda chroma: blur(max(chroma.across, chroma.down)), (frame,), out)
 
 
 def _onto_grid(taps: int, step: int) -> Array:
@@ -109,6 +114,11 @@ def filter2d(frame: Frame, kernel: ArrayLike, offset: float = 0, *, out: Frame |
     return apply(correlate(weights, delta), on_chroma, (frame,), out, split=True, rgb="colors")
 
 
+@lru_cache(maxsize=16)
+def _element(shape: str, side: int) -> Array:
+    return np.asarray(cv2.getStructuringElement(constant("shape", shape, _SHAPES), (side, side)))
+
+
 @checked
 def morphology(
     frame: Frame,
@@ -122,13 +132,10 @@ def morphology(
     """Erode, dilate, open, close, gradient, tophat or blackhat. `shape` may also be a mask of the neighbours."""
     code, side = constant("operation", operation, _ANY_MORPH), whole(size, "size", 1, _MAX_WINDOW)
     whole(iterations, "iterations", 1, _MAX_WINDOW)
-    if isinstance(shape, str):
-        element = cv2.getStructuringElement(constant("shape", shape, _SHAPES), (side, side))
-    else:
-        element = (finite(shape, "shape") != 0).view(np.uint8)
+    element = _element(shape, side) if isinstance(shape, str) else (finite(shape, "shape") != 0).view(np.uint8)
 
     def operate(source: Array, destination: Array | None) -> Array:
-        return np.asarray(cv2.morphologyEx(source, code, element, destination, iterations=iterations))
+        return np.asarray(cv2.morphologyEx(source, code, element, destination, (-1, -1), iterations))
 
     return apply(operate, "keep" if operation in _MORPHS else "neutral", (frame,), out, rgb="colors")
 
