@@ -4,6 +4,7 @@ import weakref
 import numpy as np
 import pytest
 from support import networks
+from support.caffe import two_stage
 from support.custom_layers import finished
 from support.graphs import Net, run_onnxruntime
 
@@ -90,6 +91,18 @@ def test_boxes_can_be_fed_to_a_segment_that_pools_regions():
     steps.run(backbone)
     (pooled,) = steps.run(pooling, {proposal.outputs[0].name: boxes}).values()
     np.testing.assert_array_equal(pooled, run_onnxruntime(build(True), X, boxes)[0])
+
+
+def test_a_two_stage_detector_takes_fewer_boxes_than_it_would_propose(tmp_path, random):
+    model = visoc.load(two_stage().save(tmp_path))
+    inputs = random.normal(0, 1, (1, 3, 64, 96)), [[64, 96, 1]]
+    boxes = model.until("rois").forward(*inputs)[0][[2, 0]]
+    steps = model.start(*inputs)
+    for segment in model.segments:
+        if segment.layers != ["rois"]:
+            steps.run(segment, {port.name: boxes for port in segment.inputs if port.name == "rois"})
+    for port, whole in zip(model.outputs, model.forward(*inputs), strict=True):
+        np.testing.assert_allclose(steps.tensors[port.name][:2], whole[[2, 0]], atol=1e-5)
 
 
 def test_many_regions_give_results_in_pixels_of_the_source(detector):

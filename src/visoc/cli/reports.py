@@ -9,7 +9,17 @@ from typer import Argument, Option, Typer
 import visoc
 from visoc.base.files import atomic_path, check_outputs, file_errors
 from visoc.cli import display
-from visoc.cli.options import JsonPath, LabelFile, ModelName, PresetName, SizeText, Threads, parse_size
+from visoc.cli.options import (
+    JsonPath,
+    LabelFile,
+    ModelName,
+    PresetName,
+    RecipeFile,
+    SizeText,
+    Threads,
+    WeightsFile,
+    parse_size,
+)
 
 app = Typer()
 
@@ -27,6 +37,8 @@ def analyze(
         ),
     ] = None,
     preset: PresetName = None,
+    weights: WeightsFile = None,
+    recipe: RecipeFile = None,
     size: SizeText = None,
     json: JsonPath = None,
     html: Annotated[Path | None, Option(metavar="PATH", help="Write one self-contained page.")] = None,
@@ -40,10 +52,11 @@ def analyze(
     from visoc.tools.report_page import COLUMNS, cells, render_page
 
     data = CalibrationData(sources)
-    check_outputs([path for path in (json, html) if path and path != "-"], [model, original or model, *data.files])
-    analysis = analyze(
-        *model_pair(model, original, sources, preset, parse_size(size), threads), data, dump or [], dump_to
-    )
+    outputs = [path for path in (json, html) if path and path != "-"]
+    check_outputs(outputs, filter(None, [model, original, weights, recipe, *data.files]))
+    pair = model_pair(model, original, sources, weights, threads, preset=preset, recipe=recipe, size=parse_size(size))
+    check_outputs(outputs, pair[0].made_from)
+    analysis = analyze(*pair, data, dump or [], dump_to)
     if html:
         with atomic_path(html) as temporary, file_errors(html, "write"):
             temporary.write_text(render_page(analysis, Path(model).name), encoding="utf-8", errors="replace")
@@ -63,6 +76,8 @@ def evaluate(
     annotations: Annotated[Path | None, Option(metavar="PATH", help="COCO JSON, or a folder of YOLO labels.")] = None,
     preset: PresetName = None,
     size: SizeText = None,
+    weights: WeightsFile = None,
+    recipe: RecipeFile = None,
     labels: LabelFile = None,
     json: JsonPath = None,
     threads: Threads = None,
@@ -70,10 +85,11 @@ def evaluate(
     """Measure top-1 and top-5, or mAP."""
     from visoc.tools.evaluate import evaluate
 
-    check_outputs([json] if json and json != "-" else [], filter(None, [model, annotations, labels]))
-    scores = evaluate(
-        visoc.load(model, preset=preset, size=parse_size(size), labels=labels, threads=threads), pictures, annotations
+    loaded = visoc.load(
+        model, weights=weights, preset=preset, recipe=recipe, size=parse_size(size), labels=labels, threads=threads
     )
+    check_outputs([json] if json and json != "-" else [], filter(None, [annotations, *loaded.made_from]))
+    scores = evaluate(loaded, pictures, annotations)
     if json:
         display.write_json(json, scores)
     if json != "-":
@@ -85,6 +101,8 @@ def evaluate(
 @app.command()
 def profile(
     model: ModelName,
+    weights: WeightsFile = None,
+    recipe: RecipeFile = None,
     size: SizeText = None,
     json: JsonPath = None,
     trace: Annotated[Path | None, Option(metavar="PATH", help="Write a Chrome trace of five runs.")] = None,
@@ -93,8 +111,8 @@ def profile(
     """Time each layer, beside the limit of the core."""
     from visoc.tools.profile import profile, traced
 
-    check_outputs([path for path in (json, trace) if path and path != "-"], [model])
-    loaded = visoc.load(model, size=parse_size(size), threads=threads)
+    loaded = visoc.load(model, weights=weights, recipe=recipe, size=parse_size(size), threads=threads)
+    check_outputs([path for path in (json, trace) if path and path != "-"], loaded.made_from)
     found = profile(loaded)
     if trace:
         traced(loaded).save(trace)

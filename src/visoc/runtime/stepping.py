@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from visoc.base.arrays import Array
@@ -13,6 +14,8 @@ from visoc.engine.plan import Stage
 from visoc.graph.ir import Graph
 from visoc.runtime.network import Network, made_by, read_by
 from visoc.runtime.ports import Port
+
+_BOX_COLUMNS = 5  # the picture of the batch, and the corners
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,12 @@ def list_segments(graph: Graph, network: Network) -> list[Segment]:
     ]
 
 
+def _with_all_boxes(array: Array, port: Port) -> Array:
+    """A model with a fixed number of boxes has rows of zeros for those that it did not find."""
+    rows = port.shape[0] if port.shape and port.shape[1:] == array.shape[1:] == (_BOX_COLUMNS,) else None
+    return np.pad(array, [(0, rows - len(array)), (0, 0)]) if rows and len(array) < rows else array
+
+
 class Stepper:
     """One pass through a model, which the caller takes a segment at a time. `tensors` has all that is known so far."""
 
@@ -60,7 +69,7 @@ class Stepper:
         for name, port in ports.items():
             if name not in known:
                 raise ArgumentError(f"segment {number} needs {name!r}; run the segment that makes it, or feed it")
-            inputs[name] = port.convert(known[name])
+            inputs[name] = _with_all_boxes(port.convert(known[name]), port)
             if not port.accepts(inputs[name].shape):
                 raise ArgumentError(f"the input {name!r} has the shape {port.shape}, not {inputs[name].shape}")
         if number in self._engine:

@@ -5,18 +5,19 @@ import re
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from visoc.base.arrays import Array
 from visoc.base.errors import ArgumentError, ModelError
 from visoc.base.files import atomic_path, file_errors
-from visoc.base.limits import Size
 from visoc.base.progress import track
 from visoc.compiler.agreement import relative_error
 from visoc.compiler.api import compile, load
 from visoc.compiler.importing import import_model, is_quantised
 from visoc.compiler.judge import Judge, Verdict
+from visoc.compiler.recipes.reading import read_recipe
 from visoc.compiler.request import Request
 from visoc.compiler.samples import CalibrationData, Store, Tensors, spread
 from visoc.compiler.tail import last_tensors
@@ -72,22 +73,23 @@ class Analysis:
 
 
 def model_pair(
-    name: str, original: str | None, sources: list[str], preset: str | None, size: Size | None, threads: int | None
+    name: str, original: str | None, sources: list[str], weights: Path | None, threads: int | None, **options: Any
 ) -> tuple[Model, Model]:
-    """A quantised model and its float original. With no `original`, `name` is that, and is compiled on `sources`."""
+    """A quantised model and its float original. With no `original`, `name` is that, and is compiled on `sources`.
+
+    The options are `preset`, `recipe` and `size`. A recipe, like `weights`, describes the float model.
+    """
     if original:
-        model = load(name, preset=preset, size=size, threads=threads)
-    elif is_quantised(load(name, preset=preset, size=size).graph):
+        model = load(name, preset=options["preset"], size=options["size"], threads=threads)
+    elif is_quantised(load(name, weights=weights, **options).graph):
         raise ArgumentError(f"{name} is quantised, so name the model that it was made from with --float")
     else:
-        model = compile(name, sources, preset=preset, size=size, threads=threads)
+        model = compile(name, sources, weights=weights, threads=threads, **options)
     shapes = [model.graph.shape(port.name) for port in model.inputs]
     size = model.preprocess.size if model.preprocess else None
-    return model, Model(
-        import_model(Request(original or name, preset=preset, size=size), shapes, compiling=True)[0],
-        Recipe(),
-        threads=threads,
-    )
+    request = Request(original or name, weights, options["preset"], size)
+    request = request.over(read_recipe(options["recipe"])) if options["recipe"] else request
+    return model, Model(import_model(request, shapes, compiling=True)[0], Recipe(), threads=threads)
 
 
 class _Comparison:

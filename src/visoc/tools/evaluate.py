@@ -60,9 +60,11 @@ def mean_average_precision(
 
 def evaluate(model: Model, folder: Path, annotations: Path | None = None) -> dict[str, float]:
     """Top-1 and top-5 for a classifier, mAP for a detector, each from 0 to 1; and the number of pictures."""
-    if not model.decoder:
+    if model.recipe.head.kind == "raw":
         raise ModelError("accuracy needs a model that classifies or detects; name its preset")
-    labels = model.decoder.labels.tolist()
+    labels = model.decoder.labels.tolist() if model.decoder else list(model.recipe.labels)
+    if not labels:
+        raise ModelError("the model does not say which classes it has; name them with --labels")
     if model.recipe.head.kind == "classifier":
         classes = classified_pictures(folder, labels)
         hits = [
