@@ -135,7 +135,7 @@ def tiny_calls():
 
 
 def main(_options):
-    pictures = [(1, 3, 480, 640), (1, 3, 1080, 1920), (1, 3, 2160, 3840)]
+    pictures = [(1, 3, 480, 640), (1, 3, 1080, 1920), (1, 3, 2160, 3840), (1, 3, 720, 1280)]
     cases = [(shape,) for shape in pictures] + [(pictures[1], 1), ((1, 480, 640, 3), 3), ((1, 80, 80, 255), 3)]
     cases += [(pictures[1], None, "nhwc"), ((1, 144, 80, 80), 1, "nhwc")]
     rows = [each for case in cases for each in quantising(*case)]
