@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support.cameras import wait_until
-from support.clips import number_of
+from support.clips import number_of, write_clip
 from support.pipelines import noise, rgb, through
 
 import visoc
@@ -145,6 +145,19 @@ def test_a_loop_starts_again_until_a_callback_stops_it(files):
     pipeline.add_camera(files / "photos.mp4", loop=True, sinks=[items.append, lambda _: items[13:] and pipeline.stop()])
     pipeline.run()
     assert [item.number for item in items[:14]] == [k % 6 for k in range(14)]
+
+
+def test_a_file_that_is_cut_short_gives_its_good_frames_and_then_its_error(tmp_path):
+    pictures = [noise(seed=seed) for seed in range(30)]
+    path = write_clip(tmp_path / "cut.mp4", pictures, options={"movflags": "faststart"})
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    pipeline, expected, items = Pipeline(), [], []
+    reader = pipeline.add_camera(path, size=(8, 8)).reader()
+    with pytest.raises(visoc.MediaError, match="cut short"):
+        expected.extend(visoc.read_video(path, threads=1))
+    with pytest.raises(visoc.MediaError, match="cut short"), pipeline:
+        items.extend(reader)
+    assert len(items) == len(expected) > 5
 
 
 def test_a_folder_goes_on_past_a_bad_file(tmp_path, caplog):

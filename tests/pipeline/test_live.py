@@ -5,12 +5,16 @@ import os
 import socket
 import threading
 import time
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice, pairwise
 from urllib.parse import quote
 
 import pytest
+from PIL import Image
 from support import cameras
 from support.cameras import stamp_of, wait_until
+from support.clips import numbered, write_clip
 
 import visoc
 from visoc.pipeline import Pipeline, Push, Record, read_pipeline
@@ -88,6 +92,19 @@ def test_a_silent_server_times_out_and_is_named_without_its_password(silent, sch
         assert time.monotonic() - start >= 0.3
     assert "sent nothing" in caplog.text
     assert "hunter2" not in caplog.text + repr(door) + repr(pipeline.status())
+
+
+@pytest.mark.parametrize(("name", "frames"), [("clip.mp4", 30), ("photo.jpg", 1)])
+def test_a_file_on_a_server_loses_no_frame_and_ends(tmp_path, name, frames):
+    write_clip(tmp_path / "clip.mp4", [*map(numbered, range(30))], options={"movflags": "faststart"})
+    Image.fromarray(numbered(0)).save(tmp_path / "photo.jpg")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        with Pipeline() as pipeline:
+            reader = pipeline.add_camera(f"http://127.0.0.1:{server.server_port}/{name}", timeout=30).reader(1)
+            numbers = [item.number for item in islice(reader, 40)]
+        server.shutdown()
+    assert numbers == list(range(frames))
 
 
 def test_a_required_camera_must_answer_at_first():

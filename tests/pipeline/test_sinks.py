@@ -122,6 +122,8 @@ def test_the_page_serves_status_pictures_and_metrics_to_its_own_names_only():
             "Barn.example": 200,
             "[::1]": 200,
             "other.example": 403,
+            "192.0.2.1": 403,
+            "[": 403,
             "": 403,
         }.items():
             assert [get(page, path, host)[0] for path in ("/", "/metrics")] == [code] * 2

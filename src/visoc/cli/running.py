@@ -8,7 +8,17 @@ from typer import Argument, Option, Typer
 
 import visoc
 from visoc.cli import display
-from visoc.cli.options import JsonPath, LabelFile, ModelName, PresetName, SizeText, Threads, parse_size
+from visoc.cli.options import (
+    JsonPath,
+    LabelFile,
+    ModelName,
+    PresetName,
+    RecipeFile,
+    SizeText,
+    Threads,
+    WeightsFile,
+    parse_size,
+)
 
 app = Typer()
 
@@ -25,14 +35,18 @@ def run(
     threshold: Annotated[float, Option(metavar="S", help="A detection's least score.")] = 0.25,
     size: SizeText = None,
     labels: LabelFile = None,
+    weights: WeightsFile = None,
+    recipe: RecipeFile = None,
     threads: Threads = None,
 ) -> None:
     """Run a model over pictures and video. With neither --json nor --output, JSON Lines go to standard output."""
-    from visoc.pipeline.pipeline import find_listed
+    from visoc.pipeline.locations import find_listed
     from visoc.pipeline.run import run
 
     found = find_listed(sources)
-    loaded = visoc.load(model, preset=preset, size=parse_size(size), labels=labels, threads=1)
+    loaded = visoc.load(
+        model, preset=preset, size=parse_size(size), labels=labels, weights=weights, recipe=recipe, threads=1
+    )
     done = run(
         loaded, found, json=json or (None if output else "-"), output=output, threshold=threshold, threads=threads
     )

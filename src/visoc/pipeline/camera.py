@@ -49,10 +49,10 @@ class Camera(Channel):
         self.pipeline, self.sources, self.priority, self.lock = pipeline, sources, settings.priority, threading.RLock()
         self.endless = streams or settings.loop
         paced = not streams and (settings.realtime or (settings.live and bool(sources)))
-        self.playback = Playback(self.lock, settings.paused, paced)
+        self.playback = Playback(self.lock, settings.paused, paced, settings.fps)
         self.feed = Feed(name, sources, settings, self.playback)
         self.feed_thread = threading.Thread(target=self._read, name="visoc-source", daemon=True)
-        self._failure: BaseException | None = None
+        self.failure: BaseException | None = None
         self._pool, self._pushed, self._pushing = FramePool(), 0, threading.Lock()
         self._first_push = 0.0
 
@@ -120,10 +120,5 @@ class Camera(Channel):
             self.feed.run(self.crew, codec_threads(self.crew.device.cores // len(self.pipeline.cameras or [0])))
         except BaseException as error:
             if not self.playback.stopping.is_set():
-                self._failure = error  # raised once the good frames before it are through
+                self.failure = error  # raised once the good frames before it are through
         self.end()
-
-    def check_finished(self) -> None:
-        if self._failure and all(channel.finished.is_set() for channel in self.family()):
-            self.pipeline.fail(self._failure)
-        self.pipeline.notice()

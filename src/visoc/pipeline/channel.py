@@ -64,7 +64,7 @@ class Channel:
         """Frames from now on. If `depth` of them wait, a file waits too, and a live source drops the oldest."""
         if not isinstance(depth, int) or depth < 1:
             raise ArgumentError(f"depth must be a whole number from 1, not {depth!r}")
-        reader = Reader(self.camera.lock, self._unread, depth, self.camera.pipeline)
+        reader = Reader(self._unread, depth, self.camera)
         with self.camera.lock:
             self._exit.connect(reader.queue)
         self.camera.playback.release()
@@ -103,8 +103,10 @@ class Channel:
             yield (channel := channel.parent)
 
     def _on_finish(self) -> None:
+        if self.camera.failure and all(channel._exit.closed for channel in self.camera.family()):
+            self.camera.pipeline.fail(self.camera.failure)
         self.finished.set()
-        self.camera.check_finished()
+        self.camera.pipeline.notice()
 
     def first_legs(self) -> list[Node]:
         return []

@@ -18,9 +18,10 @@ from visoc.compiler.api import load
 from visoc.pipeline.arguments import SettingError, checked_fields, validated
 from visoc.pipeline.channel import Channel
 from visoc.pipeline.gating import OnMotion
+from visoc.pipeline.locations import find_listed
 from visoc.pipeline.operators import Apply, vision_operators
 from visoc.pipeline.page import Page
-from visoc.pipeline.pipeline import Pipeline, find_listed
+from visoc.pipeline.pipeline import Pipeline
 from visoc.pipeline.push import Push
 from visoc.pipeline.recording import Crops, Record, Snapshots
 from visoc.pipeline.secrets import expand
@@ -89,7 +90,9 @@ class _Builder:
 
     def _once(self, identity: object, make: Callable[[], Any]) -> Any:
         """Equal entries are one thing: one loaded model, one open file, one page."""
-        text = json.dumps(identity, sort_keys=True, default=str)
+        text = json.dumps(
+            identity, sort_keys=True, default=lambda each: str(each) if isinstance(each, Path) else id(each)
+        )
         if text not in self._made:
             self._made[text] = make()
         return self._made[text]

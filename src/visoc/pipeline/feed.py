@@ -5,7 +5,10 @@ from __future__ import annotations
 import logging
 import random
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -24,9 +27,10 @@ from visoc.pipeline.settings import CameraSettings
 
 _log = logging.getLogger(__name__)
 
-_FRAMES_PER_TASK = 4
+_FRAMES_PER_TASK, _MOST_PICTURES_AHEAD = 4, 8
 _CORES_PER_CODEC_THREAD = 3
 _FIRST_DELAY, _LONGEST_DELAY = 0.25, 5.0
+_STILL_CODECS = ("mjpeg", "png", "webp", "bmp", "tiff")
 _STEADY_SECONDS = 10  # a connection that lasts this long has earned a quick retry
 
 
@@ -68,25 +72,38 @@ class Feed:
     def run(self, crew: Crew, threads: int) -> None:
         """Until the sources end or the camera stops."""
         self._crew, self._threads = crew, threads
-        try:
-            self._read_all()
-            while self._settings.loop and self._sent:
+        with suppress(_Stopped):
+            while self._read_all() and self._settings.loop:
                 self._scene += 1
-                self._read_all()
-        except _Stopped:
-            pass
 
-    def _read_all(self) -> None:
-        for source in self._sources:
+    def _read_all(self) -> bool:
+        """Whether there was a frame."""
+        before = self._sent
+        for source, picture in self._read_ahead():
             if self._playback.stopping.is_set():
                 raise _Stopped
             try:
-                self._read(source)
+                if picture:
+                    self._send(source.name, 0, picture.result(), self._settings.live, None)
+                else:
+                    self._read_video(source)
             except (MediaError, FileError) as error:
                 if not source.folder:
                     raise
                 _log.error("%s", error)  # one bad file does not stop a folder
                 self.unreadable += 1
+        return self._sent > before
+
+    def _read_ahead(self) -> Iterator[tuple[Source, Future[Frame] | None]]:
+        """Pictures are decoded side by side, since a photo takes longer than a small model."""
+        crew, ahead = self._crew, deque[tuple[Source, Future[Frame] | None]]()
+        for source in self._sources:
+            ahead.append(
+                (source, crew.submit("decode", False, read_image, source.location) if source.is_picture else None)
+            )
+            if len(ahead) > min(crew.device.cores, _MOST_PICTURES_AHEAD):
+                yield ahead.popleft()
+        yield from ahead
 
     def _open(self, source: Source) -> VideoReader:
         timeout, options = self._settings.timeout, self._settings.options
@@ -94,11 +111,8 @@ class Feed:
             source.location, threads=self._threads, timeout=timeout, options=options, interrupter=self.interrupter
         )
 
-    def _read(self, source: Source) -> None:
-        if source.is_picture:
-            frame = self._crew.work("decode", False, read_image, source.location)
-            self._send(source.name, 0, frame, self._settings.live, None)
-        elif is_live(source.location):
+    def _read_video(self, source: Source) -> None:
+        if is_live(source.location):
             self._supervise(source)
         else:
             with self._open(source) as video:
@@ -132,9 +146,10 @@ class Feed:
                     if downloading := not video.live:  # a file on a server
                         self._play(name, video, on_device=False)
                         return
-                    self._watch(name, video)
+                    if self._watch(name, video) == 1 and video.codec in _STILL_CODECS and not self.reconnects:
+                        return  # a picture on a server
                 cause = f"{name} ended its stream"
-            except (MediaError, FileError) as error:
+            except Error as error:
                 cause = hide(str(error), source.location)
                 if downloading or (settings.required and not self._last):
                     raise type(error)(cause) from None
@@ -148,11 +163,11 @@ class Feed:
             if self._playback.stopping.wait(next(delays)):
                 raise _Stopped
 
-    def _watch(self, name: str, video: VideoReader) -> None:
-        """Numbers and times go on from one connection to the next."""
-        offset = 0.0
-        for count, frame in enumerate(video):
-            if not count:
+    def _watch(self, name: str, video: VideoReader) -> int:
+        """How many frames the connection gave. Numbers and times go on from one connection to the next."""
+        offset, count = 0.0, 0
+        for count, frame in enumerate(video, 1):
+            if count == 1:
                 if self.state == "lost":
                     _log.info("%s: connected, at %dx%d", self._camera, *frame.size)
                 if self._last:
@@ -162,3 +177,4 @@ class Feed:
             frame.time = offset + (frame.time or 0)
             self._last = frame.time, time.monotonic()
             self._send(name, self._sent, frame, True, video.rate)
+        return count

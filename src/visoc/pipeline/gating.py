@@ -69,7 +69,7 @@ class OnMotion(Infer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.regions and not self.model.decoder:
+        if self.regions and self.model.recipe.head.kind == "raw":
             raise SettingError(("regions",), "only a detector or a classifier can look at regions")
         self._motion_detector()
 

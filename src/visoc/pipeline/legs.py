@@ -60,10 +60,12 @@ class Crew:
             self.meter.seconds[name] += spent
         return value
 
+    def submit(self, name: str, urgent: bool, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        return self.device.submit(self.timed, name, function, *arguments, priority=self.priority + urgent)
+
     def work(self, name: str, urgent: bool, function: Callable[..., T], *arguments: Any) -> T:
         """Wait while the device calls `function`."""
-        value: T = self.device.submit(self.timed, name, function, *arguments, priority=self.priority + urgent).result()
-        return value
+        return self.submit(name, urgent, function, *arguments).result()
 
     def run_steps(self, steps: Sequence[Step], item: Item) -> Item | None:
         for step in steps:
@@ -136,7 +138,7 @@ class ParallelLeg(Queue):
             self._crew.fail(error)
 
     def _check_turn(self, turn: Future[None]) -> None:
-        if turn.cancelled() or turn.exception():
+        if (turn.cancelled() or turn.exception()) and not self.closed:
             self._crew.fail(PipelineError("the device was closed while the pipeline ran"))
 
     def _turn(self) -> None:

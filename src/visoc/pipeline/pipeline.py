@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import os
-import re
 import signal
 import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, Self
 
 from visoc.base.errors import ArgumentError
 from visoc.base.files import PathLike, check_outputs
 from visoc.base.threads import thread_budget
-from visoc.codec.addresses import is_address, is_live
-from visoc.codec.sources import Source, find_sources
+from visoc.codec.addresses import is_live
+from visoc.codec.sources import Source
 from visoc.pipeline.arguments import SettingError, check_name, validated
 from visoc.pipeline.camera import Camera
 from visoc.pipeline.channel import Channel
 from visoc.pipeline.legs import PipelineError
+from visoc.pipeline.locations import find_listed, free_name
 from visoc.pipeline.meter import Status
 from visoc.pipeline.settings import CameraSettings
 from visoc.pipeline.sinks import Sink, SinkLike
 from visoc.pipeline.stages import StageLike
 from visoc.runtime.device import Device
+from visoc.runtime.tasks import this_thread
 
 _POLL_SECONDS = 0.05
 _ABORT_SECONDS, _TASK_SECONDS = 0.8, 0.3  # for the work in progress, after Ctrl-C or a failure
@@ -43,8 +42,9 @@ class Pipeline:
         self.cameras: list[Camera] = []
         self.inputs: list[PathLike] = []  # beside the sources and models, no sink may write to these
         self._sinks: list[Sink] = []
-        self._resources, self._editing, self._changed = ExitStack(), threading.RLock(), threading.Event()
-        self._started = self._ending = self._stopped = False
+        self._resources, self._changed = ExitStack(), threading.Event()
+        self._editing, self._closing = threading.RLock(), threading.RLock()
+        self._started = self._ending = self._closed = False
         self._failures: list[BaseException] = []
 
     @property
@@ -66,17 +66,10 @@ class Pipeline:
         """`source` is a file, folder, address or V4L2 device, or a list of files; with none, use `push`."""
         checked, sources = validated(CameraSettings, settings), find_listed(source)
         with self._editing:
-            name = self._free_name(source) if name is None else check_name(name)
+            name = free_name(source, [camera.name for camera in self.cameras]) if name is None else check_name(name)
             camera = Camera(self, name, sources, checked, stages, sinks)
             self.admit(camera, self.cameras)
         return camera
-
-    def _free_name(self, source: object) -> str:
-        local = isinstance(source, str | os.PathLike) and not is_address(source)
-        stem = re.sub(r"\W+", "_", Path(str(source)).stem)[:56] if local else ""
-        names = (f"{stem or 'camera'}-{count}" if count > 1 else stem or "camera" for count in range(1, 1 << 30))
-        taken = {camera.name.casefold() for camera in self.cameras}
-        return next(name for name in names if name.casefold() not in taken)
 
     def channels(self) -> list[Channel]:
         """Every camera, each followed by its channels."""
@@ -154,7 +147,7 @@ class Pipeline:
             try:
                 self._prepare(self.channels())
             except BaseException:
-                self._ending = self._stopped = True
+                self._ending = self._closed = True
                 with self._resources:
                     raise
             self._started = True
@@ -169,8 +162,8 @@ class Pipeline:
 
     def fail(self, error: BaseException) -> None:
         """From any thread. The first failure is the one reported."""
-        self._failures.append(error)
-        if len(self._failures) == 1:
+        if not (self._failures or self._closed):
+            self._failures.append(error)
             # The caller may hold one camera's lock, and ending takes each camera's.
             threading.Thread(target=self._wind_down, args=(True,), name="visoc-ending", daemon=True).start()
 
@@ -179,7 +172,8 @@ class Pipeline:
             raise self._failures[0]
 
     def _wind_down(self, discard: bool) -> None:
-        self._ending = True
+        with self._editing:
+            self._ending = True
         for camera in self.cameras[:]:
             with camera.lock:
                 camera.end()
@@ -202,7 +196,8 @@ class Pipeline:
             self._changed.wait(min(left, 1))
 
     def _is_own_thread(self) -> bool:
-        return any(threading.current_thread() in channel.threads for channel in self.channels())
+        current = threading.current_thread()
+        return this_thread.core is not None or any(current in channel.threads for channel in self.channels())
 
     def _await(self, channels: Sequence[Channel], patient: bool = True) -> None:
         """Wait for the channels' threads; after a failure, or if not `patient`, only briefly."""
@@ -226,14 +221,20 @@ class Pipeline:
         A file's frames that are on their way go through first, unless `discard`. Called from a stage or a callback,
         it only makes `run` return.
         """
+        self._close(discard, None)
+
+    def _close(self, discard: bool, error: BaseException | None) -> None:
+        """The sinks learn of an error, and then remove what must be whole or absent."""
         self._wind_down(discard)
         if self._is_own_thread():
             return
-        with self._editing:
-            stopped, self._stopped = self._stopped, True
-        if not stopped:
+        with self._closing:
+            if self._closed:
+                return
             with self._resources:
                 self._finish(discard)
+                if error:
+                    raise error
                 self.raise_failure()
 
     def _finish(self, discard: bool) -> None:
@@ -244,6 +245,8 @@ class Pipeline:
             self._wind_down(discard=True)
             self._await(self.channels(), patient=False)
             raise
+        finally:
+            self._closed = True
 
     def run(self) -> None:
         """Run until every source has ended. Ctrl-C and SIGTERM finish the files, and raise KeyboardInterrupt."""
@@ -259,32 +262,6 @@ class Pipeline:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None:
-            self.stop()
-            return
-        self._wind_down(discard=True)
-        with self._editing:
-            stopped, self._stopped = self._stopped, True
-        if not stopped:
-            with self._resources:  # the sinks learn of the error, and discard what must be whole or absent
-                self._finish(discard=True)
-                raise error
-
-
-def find_listed(source: Any) -> list[Source]:
-    if source is None:
-        return []
-    listed = source if isinstance(source, list | tuple) else [source]
-    if not listed or not all(isinstance(each, str | os.PathLike | Source) and each for each in listed):
-        raise SettingError(("source",), "it should be a path, an address, or a list of paths")
-    return [found for each in listed for found in _sources_at(each)]
-
-
-def _sources_at(location: PathLike | Source) -> list[Source]:
-    if isinstance(location, Source):
-        return [location]
-    if is_live(location):  # it need not be there yet
-        return [Source(location, is_picture=False)]
-    if re.search(r"\w:[^\\].*@", str(location)) and not os.path.lexists(location):
-        raise ArgumentError("a source is neither a file nor an address, which starts as in rtsp://")  # and is secret
-    return find_sources([location])
+        # Ctrl-C is the only end that a camera has, so it is a good one.
+        well = isinstance(error, KeyboardInterrupt) and any(camera.endless for camera in self.cameras)
+        self._close(discard=error is not None, error=None if well else error)

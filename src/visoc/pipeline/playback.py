@@ -12,14 +12,14 @@ _MOST_CATCHING_UP = 0.5  # seconds; after a longer hold-up the clock starts agai
 class Playback(Node):
     """The root of a camera's tree. Its own methods take the lock."""
 
-    def __init__(self, lock: threading.RLock, paused: bool, paced: bool) -> None:
+    def __init__(self, lock: threading.RLock, paused: bool, paced: bool, stills_per_second: float | None) -> None:
         super().__init__()
         self._changed, self._paced = threading.Condition(lock), paced
         self.stopping = threading.Event()
         self.paused, self._steps = paused, 0
         self._held = True  # until something would see the frames
         self._start: float | None = None  # when the scene's time 0 is due
-        self._scene = -1
+        self._scene, self._stills, self._still_seconds = -1, 0, 1 / (stills_per_second or 1)
 
     def wake(self) -> None:
         with self._changed:
@@ -41,7 +41,7 @@ class Playback(Node):
     def _wait_until_due(self, item: Item) -> None:
         now, moment = time.monotonic(), item.frame.time
         if moment is None:
-            moment = item.number / (item.rate or 1)
+            moment, self._stills = self._stills * self._still_seconds, self._stills + 1
         start = self._start
         if start is None or item.scene != self._scene or now > start + moment + _MOST_CATCHING_UP:
             start = self._start = now - moment
@@ -59,7 +59,7 @@ class Playback(Node):
                     self._steps = max(self._steps - 1, 0)
                     self.send(item._replace(arrived=time.monotonic()))
                     return True
-                if item.live:  # a camera cannot wait, so a pause passes its frames by
+                if item.live and not self._paced:  # a camera cannot wait, so a pause passes its frames by
                     return True
                 self._changed.wait()
         return False

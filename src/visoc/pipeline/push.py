@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 _PROTOCOLS = ("rtsp", "rtsps", "rtmp", "rtmps", "srt", "udp", "tcp")
 _PORTS = {"rtsp": 554, "rtsps": 322, "rtmp": 1935, "rtmps": 443}
-_TIMEOUT, _CLOSING_SECONDS = 2, 0.5
+_TIMEOUT, _CLOSING_SECONDS = 2, 0.3
 
 
 def _check_answers(address: str) -> None:
@@ -75,8 +75,10 @@ class Push(VideoSink):
             yield sink_step("push", sender.offer, "thread")
         finally:
             with channel.crew.lock:
+                sender.hurry(discard=False)
                 sender.close()
-            sender.thread.join(_CLOSING_SECONDS)  # a stalled server must not hold up the end
+            # A stalled server must not keep a camera's other sinks from finishing their files.
+            sender.thread.join(_CLOSING_SECONDS if channel.camera.endless else None)
             self._taken.discard(address)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Self
 
@@ -13,7 +12,7 @@ from visoc.pipeline.item import Item
 from visoc.pipeline.meter import Meter
 
 if TYPE_CHECKING:
-    from visoc.pipeline.pipeline import Pipeline
+    from visoc.pipeline.camera import Camera
 
 
 class NoFrameError(Error, TimeoutError):
@@ -23,9 +22,8 @@ class NoFrameError(Error, TimeoutError):
 class _Mailbox(Queue):
     def hurry(self, discard: bool) -> None:
         self.depth = sys.maxsize  # the last frames must not wait for a reader that may never come
-        self._keep_newest(self.live_depth)
         if discard:
-            super().hurry(discard)
+            self.close()
         if self.sender:
             self.sender.wake()
 
@@ -36,20 +34,22 @@ class _Mailbox(Queue):
 class Reader:
     """Made by `Channel.reader`. Iterate over it; close it when you stop, or a file would wait for it."""
 
-    def __init__(self, lock: threading.RLock, meter: Meter, depth: int, pipeline: Pipeline) -> None:
-        self.queue, self._pipeline = _Mailbox(lock, meter, depth), pipeline
+    def __init__(self, meter: Meter, depth: int, camera: Camera) -> None:
+        self.queue, self._camera = _Mailbox(camera.lock, meter, depth), camera
         self.queue.live_depth, self.queue.refill_at, self.queue.stale_seconds = depth, depth, float("inf")
 
     def get(self, timeout: float | None = None) -> Item | None:
         """The next item, or None at the end. It starts the pipeline if need be, and raises what ended it."""
-        self._pipeline.ensure_started()
+        self._camera.pipeline.ensure_started()
         queue = self.queue
         with queue.changed:
-            if not queue.changed.wait_for(lambda: queue.waiting or queue.ending or queue.discarding, timeout):
+            if not queue.changed.wait_for(lambda: queue.waiting or queue.ending, timeout):
                 raise NoFrameError(f"no frame came in {timeout:g} s")
             if queue.waiting:
                 return queue.take()
-        self._pipeline.raise_failure()
+        self._camera.pipeline.raise_failure()
+        if self._camera.failure:
+            raise self._camera.failure
         return None
 
     def __iter__(self) -> Iterator[Item]:
@@ -60,7 +60,8 @@ class Reader:
     def close(self) -> None:
         with self.queue.changed:
             self.queue.disconnect()
-            self.queue.hurry(discard=True)
+            self.queue.waiting.clear()
+            self.queue.close()
 
     def __enter__(self) -> Self:
         return self

@@ -39,15 +39,15 @@ _HEADERS = {
 }
 
 
-def _is_allowed(host: str, page: Page) -> bool:
+def _is_allowed(host: str, page: Page, bound: str) -> bool:
     """Another site can point a name of its own at this machine, but it cannot take an IP address as its name."""
     try:
         name = urlsplit(f"//{host}").hostname or ""
-        if name not in ("localhost", page.host.lower(), *map(str.lower, page.names)):
-            ipaddress.ip_address(name)
+        if name in ("localhost", page.host.lower(), *map(str.lower, page.names)):
+            return True
+        return ipaddress.ip_address(name).is_loopback or not ipaddress.ip_address(bound).is_loopback
     except ValueError:
         return False
-    return True
 
 
 class _Server(ThreadingTCPServer):
@@ -75,7 +75,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self) -> tuple[HTTPStatus, str, bytes]:
         page, url = self.server.page, urlsplit(self.path)
-        if not _is_allowed(self.headers.get("Host", ""), page):
+        if not _is_allowed(self.headers.get("Host", ""), page, self.server.socket.getsockname()[0]):
             return HTTPStatus.FORBIDDEN, "text/plain", b"Use an IP address, or add this name to the page's names.\n"
         if url.path in _FILES:
             name, kind = _FILES[url.path]

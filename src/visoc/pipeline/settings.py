@@ -74,7 +74,7 @@ class CameraSettings(ChannelSettings):
     deinterlace: bool = False
     deblock: bool = False
     denoise: bool = False
-    timeout: Positive = 4
+    timeout: float = Field(default=4, gt=0, le=86_400)
     options: dict[str, str] = Field(default_factory=dict)
     required: bool = False
     realtime: bool = False

@@ -52,9 +52,10 @@ def check_takes_frames(model: Model) -> None:
 
 
 def check_labels(names: Sequence[str], model: Model) -> None:
+    known = model.decoder.labels.tolist() if model.decoder else model.recipe.labels
     try:
-        for name in names:
-            check_choice("label", name, model.decoder.labels.tolist() if model.decoder else ())
+        for name in names if known else ():  # a user's own head may name its classes itself
+            check_choice("label", name, known)
     except ArgumentError as error:
         raise SettingError(("only",), str(error)[:300]) from None
 
@@ -105,7 +106,7 @@ class Infer(ModelStage):
 
     @property
     def detects(self) -> bool:
-        return bool(self.model.decoder) and self.model.recipe.head.kind != "classifier"
+        return self.model.recipe.head.kind not in ("classifier", "raw")
 
     def infer(self, item: Item) -> Item:
         result = self.model.predict(item.frame, self.threshold)
