@@ -49,15 +49,19 @@ def test_each_layer_agrees(compare, tmp_path, name):
     compare(visoc.load(net.save(tmp_path)), net.inputs(), ["layer"])
 
 
-@pytest.mark.parametrize("options", [{}, {"prior": "clip: true"}, {"output": "code_type: CORNER"}])
+@pytest.mark.parametrize("options", [{}, {"prior": "clip: true"}, {"output": "code_type: CORNER"}, {"classes": 7}])
 def test_ssd_agrees(compare, tmp_path, options):
-    model = visoc.load(caffe.ssd(**options).save(tmp_path))
+    net = caffe.ssd(**options)
+    if "output" in options:  # so that no box is turned inside out, which runtimes suppress in different ways
+        net.text = net.text.replace("variance: 0.", "variance: 0.00").replace("threshold: 0.3", "threshold: 0.6")
+    model = visoc.load(net.save(tmp_path))
     compare(model, {"data": model.preprocess(frames(1)[0])[0]})
 
 
 @pytest.mark.parametrize("pooling", ["ROIPooling", "PSROIPooling"])
 def test_a_two_stage_detector_agrees(compare, tmp_path, pooling):
     net = caffe.two_stage(pooling)
+    net.text = net.text.replace("min_size: 4", "min_size: 1")  # OpenCV drops no small boxes
     compare(visoc.load(net.save(tmp_path)), net.inputs() | {"im_info": np.float32([[64, 96, 1]])})
 
 

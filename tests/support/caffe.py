@@ -90,7 +90,7 @@ def _maps(net, count=2):
     return ("fine", "coarse")[:count]
 
 
-def ssd(classes=4, scoring="Softmax", prior="", output="code_type: CENTER_SIZE"):
+def ssd(classes=4, scoring="Softmax", prior="clip: false", output="code_type: CENTER_SIZE"):
     net, boxes, scores, priors = CaffeNet({"data": (1, 3, 64, 96)}), [], [], []
     sizes = "min_size: 12 max_size: 24 aspect_ratio: 2 step: 8 offset: 0.4", "min_size: 30 min_size: 50"
     for x, size, count in zip(_maps(net), sizes, (4, 2), strict=True):

@@ -25,7 +25,7 @@ class Case:
 
     def net(self):
         net = CaffeNet({f"in{k}": shape for k, shape in enumerate(self.shapes)})
-        tops = [f"out{k}" for k in range(self.tops)]
+        tops = ["layer", *(f"out{k}" for k in range(1, self.tops))]
         net(self.kind, *net.shapes, settings=self.settings, blobs=self.blobs, name="layer", tops=tops)
         return net
 
@@ -232,7 +232,7 @@ CASES = {
     ),
     "product": Case("Eltwise", "eltwise_param { operation: PROD }", np.multiply, shapes=(SHAPE,) * 2),
     "maximum": Case("Eltwise", "eltwise_param { operation: MAX }", np.maximum, shapes=(SHAPE,) * 2),
-    "axpy": Case("Axpy", "", lambda a, x, y: a * x + y, shapes=((1, 4, 1, 1), SHAPE, SHAPE)),
+    "axpy": Case("Axpy", "", lambda a, x, y: a * x + y, shapes=((1, 4, 1, 1), SHAPE, SHAPE), **_NO),
     "softmax": Case("Softmax", "", lambda x: softmax(x, 1)),
     "reduction": Case(
         "Reduction", "reduction_param { operation: ASUM axis: 2 coeff: 2 }", lambda x: 2 * abs(x).sum((2, 3)), **_NO
@@ -246,13 +246,13 @@ CASES = {
     ),
     "concat": Case("Concat", "concat_param { axis: -1 }", lambda *x: np.concatenate(x, 3), shapes=(SHAPE,) * 2),
     "slice": Case("Slice", "slice_param { axis: 2 slice_point: [2, 3] }", lambda x: np.split(x, [2, 3], 2), tops=3),
-    "even slice": Case("Slice", "", lambda x: np.split(x, 2, 1), tops=2),
+    "even slice": Case("Slice", "", lambda x: np.split(x, 2, 1), tops=2, **_NO),
     "split": Case("Split", "", lambda x: [x, x], tops=2),
     "flatten": Case("Flatten", "flatten_param { axis: 1 end_axis: 2 }", lambda x: x.reshape(1, 28, 10)),
     "reshape": Case(
         "Reshape", "reshape_param { axis: 2 shape { dim: 0 dim: -1 dim: 5 } }", lambda x: x.reshape(1, 4, 7, 2, 5)
     ),
-    "permute": Case("Permute", "permute_param { order: 0 order: 3 }", lambda x: x.transpose(0, 3, 1, 2)),
+    "permute": Case("Permute", "permute_param { order: 0 order: 3 }", lambda x: x.transpose(0, 3, 1, 2), **_NO),
     "crop": Case("Crop", "crop_param { offset: [1, 2] }", lambda x, _: x[..., 1:4, 2:7], shapes=(SHAPE, (1, 2, 3, 5))),
     "tile": Case("Tile", "tile_param { tiles: 2 }", lambda x: np.hstack([x, x]), **_NO),
     "shuffle": Case("ShuffleChannel", "shuffle_channel_param { group: 2 }", lambda x: x[:, [0, 2, 1, 3]], **_NO),

@@ -71,6 +71,31 @@ def yolov5(classes=13):
     return net.model(net("Concat", *tables, axis=1))
 
 
+def end_to_end(bins=16, suppressing=False, classes=3, rows=40):
+    """YOLOv10's export, or with one bin YOLO26's: rows of corners, score and class. Or YOLOv8's with suppression."""
+    net, boxes, scores = Net(), [], []
+    for x, stride, grid in _levels(net):
+        scores.append(_by_pixel(net, net("Sigmoid", net.conv(x, 16, classes, gain=3, bias=-1)), classes))
+        sides = _by_pixel(net, net.conv(x, 16, 4 * bins, bias=2.0), bins)
+        sides = net("ReduceSum", net("Mul", net("Softmax", sides), np.arange(16.0)), [2]) if bins > 1 else sides
+        centres = np.tile(grid.reshape(2, -1).T + 0.5, 2)
+        signed = net("Mul", net("Reshape", sides, [1, -1, 4]), [-1.0, -1, 1, 1])
+        boxes.append(net("Mul", net("Add", signed, centres), float(stride)))
+    boxes, scores = net("Concat", *boxes, axis=1), net("Concat", *scores, axis=1)
+    if suppressing:
+        best = net("Cast", net("Equal", scores, net("ReduceMax", scores, [2])), to=1)
+        by_class = net("Transpose", net("Mul", scores, best), perm=[0, 2, 1])
+        kept = net("NonMaxSuppression", boxes, by_class, [rows], [0.6], [0.1])
+        label, cell = (net("Gather", kept, k, axis=1) for k in (1, 2))
+        values = net("GatherND", by_class, kept)
+    else:
+        values, places = net("TopK", net("Reshape", scores, [-1]), [rows], outputs=2)
+        label, cell = net("Mod", places, classes), net("Div", places, classes)
+    columns = [net("Reshape", column, [1, -1, 1]) for column in (values, net("Cast", label, to=1))]
+    net.metadata = {"task": "detect", "names": str({k: f"thing {k}" for k in range(classes)})}
+    return net.model(net("Concat", net("Gather", boxes, cell, axis=1), *columns, axis=2))
+
+
 def yolox(classes=4):
     net, maps = Net(), []
     for x, _, _ in _levels(net, 1 / 255):
@@ -92,10 +117,10 @@ def yunet():
     return net.model(*outputs)
 
 
-def ultraface():
+def ultraface(classes=1):
     net, scores, offsets, priors = Net(), [], [], []
     for (x, stride, grid), sizes in zip(_levels(net, 0.5), PRIORS, strict=True):
-        scores.append(_by_pixel(net, net.conv(x, 16, 2 * len(sizes), gain=3), 2))
+        scores.append(_by_pixel(net, net.conv(x, 16, (classes + 1) * len(sizes), gain=3), classes + 1))
         offsets.append(_by_pixel(net, net.conv(x, 16, 4 * len(sizes)), 4))
         priors += [[*(cell + 0.5) * stride, size, size] for cell in grid.reshape(2, -1).T for size in sizes]
     centres, sizes = np.split(np.array(priors)[None] / np.tile(SIZE, 2), 2, axis=2)

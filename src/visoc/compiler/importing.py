@@ -17,7 +17,7 @@ from visoc.graph import region_layers  # noqa: F401 (it registers Proposal and P
 from visoc.graph.ir import OPSET, Graph, Node
 from visoc.graph.loading import fix_inputs, import_graph, picture_layout, picture_size, read_onnx
 from visoc.graph.names import cut_at
-from visoc.graph.passes import canonicalise
+from visoc.graph.passes import canonicalise, widen_pad_axes
 from visoc.graph.shapes import infer_and_fold
 from visoc.runtime.recipe import Recipe, check_calibrated
 
@@ -47,7 +47,7 @@ def _read(request: Request) -> tuple[Graph, Preset | None, Request]:
     elif is_hub_name(source):
         return *import_from_hub(str(source), request.size or request.usual_size), request
     else:
-        graph = import_graph(read_onnx(source))
+        graph = widen_pad_axes(import_graph(read_onnx(source)))
     return graph, PRESETS["ssd"] if SSD_KEY in graph.metadata else preset_in_metadata(graph.metadata), request
 
 

@@ -14,6 +14,7 @@ from visoc.base.files import PathLike, file_errors
 from visoc.base.limits import MAX_MODEL_BYTES, Size, check_size
 from visoc.graph.integrity import CHECKSUM_KEY, check_weights
 from visoc.graph.ir import OPSET, Graph
+from visoc.graph.newest_opset import leave_newest_opset
 
 _VENDOR_SUFFIXES = {
     ".hbm": "Horizon", ".bin": "Horizon", ".om": "Ascend", ".wk": "HiSilicon", ".tsmodel": "TsingMicro",
@@ -103,7 +104,7 @@ def _upgrade(model: onnx.ModelProto) -> onnx.ModelProto:
 
         model = inline_local_functions(model)
     if all(entry.version >= OPSET for entry in model.opset_import if entry.domain in ("", "ai.onnx")):
-        return model
+        return leave_newest_opset(model)
     model.ir_version = max(model.ir_version, 4)  # before that, every weight had to be an input too
     del model.graph.value_info[:]
     with suppress(RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):

@@ -148,6 +148,8 @@ def _spatial_mean(site: _Site, node: Node) -> list[Node] | None:
 def _space_to_depth_as_slices(site: _Site, node: Node) -> list[Node] | None:
     if node.kind != "SpaceToDepth" or not (shape := site.graph.shape(node.inputs[0])):
         return None
+    if node.text("mode", "DCR") != "DCR":
+        return None
     block, slices = node.attributes["blocksize"], []
     for y, x in np.ndindex(block, block):
         name = f"{node.output}/phase_{y}_{x}"
@@ -204,6 +206,15 @@ def _rewrite(graph: Graph, rules: Sequence[Rule]) -> tuple[Graph, bool]:
         site.producers.update((new.output, new) for new in replacement or ())
     graph.nodes = nodes
     return graph.cut(graph.inputs, graph.outputs), changed
+
+
+def widen_pad_axes(graph: Graph) -> Graph:
+    """ONNX allows them to be int32, but its shape inference reads only int64."""
+    for node in graph.nodes:
+        axes = graph.constants.get(node.input(3)) if node.kind == "Pad" else None
+        if axes is not None and axes.dtype == np.int32:
+            node.inputs[3] = graph.add_constant(node.inputs[3], axes.astype(np.int64))
+    return graph
 
 
 def fuse_activations(graph: Graph) -> Graph:

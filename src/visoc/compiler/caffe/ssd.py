@@ -127,7 +127,7 @@ def _decode_boxes(layer: Layer, given: SimpleNamespace, priors: Array, variances
 
 
 def _detection_output(layer: Layer) -> str:
-    """Rows of image, label, score and corner fractions, by label and then by score; then zeros up to `keep_top_k`."""
+    """Rows of image, label, score and corner fractions, best first; then zeros up to `keep_top_k`."""
     given = layer.settings(
         "detection_output",
         "save_output_param visualize visualize_threshold save_file",
@@ -170,7 +170,7 @@ def _detection_output(layer: Layer) -> str:
     kept = layer("NonMaxSuppression", boxes, scores, *limits)  # rows of image, class and prior
     found = layer("GatherND", scores, kept)
     _, best = layer.several(2, "TopK", found, layer("Min", layer("Shape", found), [most]))
-    kept = layer("Gather", kept, layer("Unique", best))  # sorted, so in the order of suppression again
+    kept = layer("Gather", kept, best)
     image, label, prior = layer.several(3, "Split", kept, [1, 1, 1], axis=1)
     columns = [
         layer("Cast", image, to=1),
