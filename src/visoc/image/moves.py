@@ -1,20 +1,14 @@
 """Kernels that move a plane's samples without changing them. A sample is `size` bytes."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from visoc.image.blocks import Span, fill_row
 from visoc.image.job import Planes
 from visoc.simd import Pointer, Vec, i32, index, leave, loop, select, target, u8, u16, u32, when
+from visoc.tensor.tiles import overlapping
 
 BORDERS = ("constant", "replicate", "reflect", "reflect-101")
 _STRIP = 64  # columns that are transposed together, so that every cache line is used up while it is near
-
-
-def _tiles(start: Vec | int, stop: Vec, length: Vec, side: int) -> Iterator[Vec]:
-    """The last tile overlaps the one before it."""
-    for at in loop(start, stop, side):
-        yield at.min(length - side)
 
 
 @dataclass(frozen=True)
@@ -28,7 +22,7 @@ class Mirror:
                 order = [sample * size + k for sample in reversed(range(side)) for k in range(size)]
                 for y in loop(height):
                     source, destination = rows.row(0, y), rows.row(1, y)
-                    for x in _tiles(0, width, width, side):
+                    for x in overlapping(0, width, width, side):
                         block = source.load((width - side - x) * size, side * size)
                         destination[x * size] = block.take(order)
                 leave()
@@ -57,8 +51,8 @@ class Transpose:
         for side in (16 if size == 1 else 8, 1):
             with when(width.min(height) >= side):
                 for strip in loop(0, width, _STRIP):
-                    for y in _tiles(0, height, height, side):
-                        for x in _tiles(strip, (strip + _STRIP).min(width), width, side):
+                    for y in overlapping(0, height, height, side):
+                        for x in overlapping(strip, (strip + _STRIP).min(width), width, side):
                             lines = [source.load((y + k) * stride + x * size, side * size) for k in range(side)]
                             for k, line in enumerate(self._turn(lines) if side > 1 else lines):
                                 destination[(x + k) * new_stride + y * size] = line
