@@ -12,6 +12,7 @@ from typing import Any
 
 import av
 import av.format
+from av.stream import Discard
 
 from visoc.base.errors import MediaError
 from visoc.base.files import PathLike, file_errors
@@ -71,6 +72,11 @@ class Demuxer:
         coded_rate = stream.codec_context.framerate if av.format.Flags.no_timestamps in flags else None
         rates = (coded_rate, stream.guessed_rate, stream.average_rate, DEFAULT_RATE)
         self.rate = float(next(rate for rate in rates if rate and 0 < rate <= MAX_RATE))
+        self._due = self.duration  # when the last packet should end
+        if "mov" in format.name and stream.frames and stream.duration:  # the video's own length is known
+            self._due = float(stream.duration * self.tick)
+            for other in self.container.streams:
+                other.discard = Discard.default if other is stream else Discard.all
         self.cut_short, self._jumped = False, False
         self.shown = 0  # packets so far that no edit list hides
 
@@ -149,12 +155,12 @@ class Demuxer:
         return (self.container.size or 0) > last.pos + last.size + len("FRAME\n")
 
     def _ends_early(self, packets: int, end: float) -> bool:
-        if self.duration is None:
+        if self._due is None:
             return False
         if self.stream.frames and not self._jumped:
             # An edit list can hide frames that the header counts, so the time must be short too.
-            return packets < self.stream.frames and end < self.duration - 1.5 / self.rate
-        return end < self.duration - _DURATION_SLACK - 2 / self.rate
+            return packets < self.stream.frames and end < self._due - 1.5 / self.rate
+        return end < self._due - _DURATION_SLACK - 2 / self.rate
 
     def jump(self, stamp: int) -> bool:
         """Go to about the last key frame before `stamp`, if the container can."""

@@ -74,6 +74,9 @@ class Presenter:
 
     def _plan(self, picture: av.VideoFrame) -> None:
         self._color, self._viewable = color_of(picture, self._from_jpeg), viewable_format(picture) is not None
+        first = from_av(picture if self._viewable else self._reformat(picture))
+        self._like = first.retag(self._color, "center" if self._from_jpeg else "left", None)
+        self._layouts = [(plane.shape, plane.strides[1:]) for plane in first.planes]
         self._orientation = Orientation() if self._as_stored else _orientation(picture)
         self._is_hdr = picture.color_trc in HDR_TRANSFERS and not self._as_stored
         self._square_width, aspect = 0, self._aspect or self._context.sample_aspect_ratio
@@ -97,6 +100,17 @@ class Presenter:
         except av.FFmpegError:
             raise MediaError(f"frames in the pixel format {picture.format.name} cannot be converted") from None
 
+    def _view(self, picture: av.VideoFrame, time: float | None) -> Frame:
+        """`from_av` for a picture of a known form. It takes a fifth of the time, which shows beside a small frame's."""
+        planes = []
+        for plane, (shape, steps) in zip(picture.planes, self._layouts, strict=True):
+            view = np.ndarray(shape, self._like.pixel_format.dtype, plane, 0, (plane.line_size, *steps))  # type: ignore[arg-type]
+            view.setflags(write=False)
+            planes.append(view)
+        frame = self._like.adopt(tuple(planes), self._like.size)
+        frame.time = time
+        return frame
+
     def __call__(self, picture: av.VideoFrame, time: float | None) -> Frame:
         """Unless it needs work, the frame is a read-only view of the picture."""
         transfer = picture.color_trc
@@ -104,8 +118,9 @@ class Presenter:
         if form != self._form:
             self._plan(picture)
             self._form = form
-        frame = from_av(picture if self._viewable else self._reformat(picture))
-        frame.retag(self._color, "center" if self._from_jpeg else "left", time)
+        frame = self._view(picture if self._viewable else self._reformat(picture), time)
+        if not self.corrections:
+            return frame
         if self._is_hdr:
             frame = self._tone_mapper(frame, transfer)
         if self._square_width:
