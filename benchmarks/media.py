@@ -38,7 +38,10 @@ def pyav_alone(path):
 def decoding():
     rows = []
     for path in (DATA / "video" / name for name in CLIPS):
-        rivals = {"pyav": partial(pyav_alone, path), "visoc": lambda p=path: sum(1 for _ in visoc.read_video(p, threads=1))}
+        rivals = {
+            "pyav": partial(pyav_alone, path),
+            "visoc": lambda p=path: sum(1 for _ in visoc.read_video(p, threads=1)),
+        }
         start, frames = time.perf_counter(), pyav_alone(path)
         best = best_seconds(rivals, max(3, min(20, int(2 / (time.perf_counter() - start)))), time.process_time)
         rows.append((path.name, best["pyav"] / frames * 1e3, f"{best['visoc'] / best['pyav'] - 1:+.1%}"))
@@ -104,7 +107,9 @@ def transcoding():
             "ffmpeg": ["ffmpeg", "-y", "-i", clip, *settings, "-movflags", "+faststart", out],
             "visoc": [sys.executable, "-m", "visoc", "convert", clip, out, "--size", f"{width}x{height}"],
         }
-        rivals = {name: partial(subprocess.run, line, check=True, capture_output=True) for name, line in commands.items()}
+        rivals = {
+            name: partial(subprocess.run, line, check=True, capture_output=True) for name, line in commands.items()
+        }
         best = best_seconds(rivals, 2)
         rows.append((f"{clip.name} to {width}x{height}", *best.values(), best["ffmpeg"] / best["visoc"]))
     show("Transcoding to H.264, whole commands", ["clip", "ffmpeg, s", "visoc convert, s", "x ffmpeg"], rows)

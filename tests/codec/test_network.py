@@ -6,11 +6,13 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from support.clips import moving, write_clip
 
 import visoc
+from visoc.codec.catching_up import CatchingUp
 from visoc.codec.interrupts import Interrupter
 
 
@@ -86,3 +88,25 @@ def test_a_push_to_a_silent_server_times_out(server):
     with pytest.raises(visoc.MediaError) as caught, visoc.write_video(address(server, "rtsp"), timeout=0.2) as video:
         video.write(visoc.Frame.from_array(moving(1)[0], "rgb24"))
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("group", "cost"), [(10, 0.02), (10, 0.08), (1, 0.08), (1000, 0.08)])
+def test_a_slow_decoder_stays_level_with_a_camera(group, cost):
+    now, taken, delays = [0.0], [], []
+
+    def camera():
+        for number in range(500):
+            now[0] = max(now[0], number / 25)
+            yield SimpleNamespace(number=number, is_keyframe=number % group == 0)
+
+    catching_up = CatchingUp(lambda: now[0])
+    for packet in catching_up(camera(), 25):
+        assert packet.is_keyframe or taken[-1] == packet.number - 1  # what it refers to was decoded
+        taken.append(packet.number)
+        delays.append(now[0] - packet.number / 25)
+        now[0] += cost
+    assert len(taken) + catching_up.skipped == 500
+    if cost < 1 / 25 or group > 500:
+        assert not catching_up.skipped
+    else:
+        assert max(delays) < 0.5 and len(taken) > 150

@@ -200,6 +200,7 @@ def test_streams_are_refused():
         find_archive(["rtsp://admin:secret@camera/1"])
 
 
+@pytest.mark.slow
 def test_an_absent_cluster_is_reported_at_once(job, archive):
     pytest.importorskip("ray")
     with socket.socket() as unheard:

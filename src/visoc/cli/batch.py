@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer
 
 import visoc
 from visoc.cli import display
-from visoc.cli.options import LabelFile, ModelName, PresetName, SizeText, parse_size
+from visoc.cli.options import LabelFile, ModelName, PresetName, RecipeFile, SizeText, WeightsFile, parse_size
 
 app = Typer()
 
@@ -24,6 +24,8 @@ def batch(
     overwrite: Annotated[bool, Option("--overwrite", help="Discard the folder's earlier results.")] = False,
     threshold: Annotated[float, Option(metavar="S", help="A detection's least score.")] = 0.25,
     preset: PresetName = None,
+    recipe: RecipeFile = None,
+    weights: WeightsFile = None,
     size: SizeText = None,
     labels: LabelFile = None,
 ) -> None:
@@ -32,7 +34,9 @@ def batch(
     from visoc.pipeline.batch_store import FAILURES, RESULTS
 
     found = find_archive(sources)
-    loaded = visoc.load(model, preset=preset, size=parse_size(size), labels=labels, threads=1)
+    loaded = visoc.load(
+        model, preset=preset, recipe=recipe, weights=weights, size=parse_size(size), labels=labels, threads=1
+    )
     done = batch(loaded, found, output, threshold=threshold, ray=ray, workers=workers, overwrite=overwrite)
     earlier = f", {done.resumed} of them from an earlier run" * bool(done.resumed)
     display.log.print(f"{done.frames} frame(s) in {output / RESULTS}{earlier}; {done.seconds:.1f} s")

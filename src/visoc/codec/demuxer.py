@@ -18,6 +18,7 @@ from visoc.base.errors import MediaError
 from visoc.base.files import PathLike, file_errors
 from visoc.base.limits import MAX_RATE, MAX_VIDEO_PIXELS
 from visoc.codec.addresses import display_name, is_camera, is_live
+from visoc.codec.catching_up import CatchingUp
 from visoc.codec.interrupts import Interrupter
 
 DEFAULT_RATE = 25
@@ -38,6 +39,7 @@ class Connection:
     timeout: float = DEFAULT_TIMEOUT
     options: Mapping[str, str] = field(default_factory=dict)
     interrupter: Interrupter = field(default_factory=Interrupter)
+    catching_up: CatchingUp | None = None
 
 
 def check_readable(path: PathLike) -> None:
@@ -129,6 +131,10 @@ class Demuxer:
 
     def packets(self) -> Iterator[av.Packet[Any]]:
         """From here to the end, in coding order."""
+        catching_up = self._connection.catching_up
+        return catching_up(self._all_packets(), self.rate) if catching_up and self.live else self._all_packets()
+
+    def _all_packets(self) -> Iterator[av.Packet[Any]]:
         own, count, last, broken = self.stream.index, 0, None, False
         ends: dict[int, int] = {}
         try:

@@ -14,8 +14,9 @@ from typing import Any
 from visoc.base.errors import ArgumentError, FileError, MediaError
 from visoc.base.files import PathLike, file_errors
 from visoc.base.progress import track
+from visoc.base.threads import thread_budget
 from visoc.codec.addresses import display_name, is_address, is_live
-from visoc.codec.ahead import map_ahead
+from visoc.codec.ahead import map_ahead, run_ahead
 from visoc.codec.demuxer import DEFAULT_RATE
 from visoc.codec.editing import Edit, Reading, Taken
 from visoc.codec.encoder import ENCODED_FORMATS
@@ -89,6 +90,12 @@ class _Job:
             raise ArgumentError(f"{output} is also an input; choose another name for the output")
 
     def _frames(self, source: Source, outcome: Outcome, threads: int | None) -> Generator[Taken]:
+        """A file's are decoded and scaled while earlier ones are encoded."""
+        frames = self._edited(source, outcome, threads)
+        overlaps = not source.is_picture and thread_budget(threads) > 1 and Path(source.location).is_file()
+        return run_ahead(frames) if overlaps else frames
+
+    def _edited(self, source: Source, outcome: Outcome, threads: int | None) -> Generator[Taken]:
         try:
             with suppress(*[KeyboardInterrupt] * self._live):  # which is how a live source ends well
                 for frame, rate in self._reading.frames(source, self._edit.needed_size, threads):

@@ -11,6 +11,7 @@ from typing import Self
 from visoc.base.errors import ArgumentError, MediaError
 from visoc.base.files import PathLike
 from visoc.base.limits import Size
+from visoc.codec.catching_up import CatchingUp
 from visoc.codec.coded_video import CodedVideo, Numbered
 from visoc.codec.demuxer import DEFAULT_TIMEOUT, Connection
 from visoc.codec.interrupts import Interrupter
@@ -35,8 +36,9 @@ class VideoReader:
     says, or an estimate; `count()` is exact. `corrections` lists what is done to make the frames look as in a player.
     """
 
-    def __init__(self, video: CodedVideo | RawVideo, selection: Selection, interrupter: Interrupter) -> None:
-        self._video, self._selection, self._interrupter = video, selection, interrupter
+    def __init__(self, video: CodedVideo | RawVideo, selection: Selection, connection: Connection) -> None:
+        self._video, self._selection = video, selection
+        self._interrupter, self._catching_up = connection.interrupter, connection.catching_up
         self.name, self.live, self.codec = video.name, video.live, video.codec
         self.rate, self.duration, self.frame_count = video.rate, video.duration, video.frame_count
         self.corrections, self._closed = video.corrections, False
@@ -51,6 +53,11 @@ class VideoReader:
     def damaged(self) -> int:
         """How many frames were broken or lost so far."""
         return self._video.damaged
+
+    @property
+    def skipped(self) -> int:
+        """How many frames were passed over to catch up with a live source."""
+        return self._catching_up.skipped if self._catching_up else 0
 
     @property
     def index(self) -> int | None:
@@ -130,12 +137,14 @@ def read_video(
     timeout: float = DEFAULT_TIMEOUT,
     options: Mapping[str, object] | None = None,
     interrupter: Interrupter | None = None,
+    catch_up: bool = False,
     threads: int | None = None,
 ) -> VideoReader:
     """The frames of a file, a stream address or a V4L2 camera. Iterate over the result, or use it as a context manager.
 
     Frames are upright, with square pixels and in standard dynamic range, unless `as_stored`. `every` keeps the frames
     whose number it divides. `size`, `format`, `color` and `rate` describe a raw file. `options` go to FFmpeg's demuxer.
+    With `catch_up`, a reader that falls behind a live source goes on at its next key frame.
     """
     if not isinstance(source, str | os.PathLike):
         raise ArgumentError(f"video comes from a path or an address, not from {type(source).__name__}")
@@ -143,14 +152,14 @@ def read_video(
         raise ArgumentError("choose either every Nth frame or key frames")
     if not 0 < timeout <= 86_400:
         raise ArgumentError(f"timeout must be above 0 and at most 86400 seconds, not {timeout}")
-    selection, interrupter = Selection(of=every, keyframes=bool(keyframes)), interrupter or Interrupter()
+    selection, texts = Selection(of=every, keyframes=bool(keyframes)), {k: str(v) for k, v in (options or {}).items()}
+    connection = Connection(source, timeout, texts, interrupter or Interrupter(), CatchingUp() if catch_up else None)
     if is_raw(source) or size or format:
-        return VideoReader(RawVideo(source, RawLayout.of(source, size, format, color), rate), selection, interrupter)
+        return VideoReader(RawVideo(source, RawLayout.of(source, size, format, color), rate), selection, connection)
     if color or rate:
         raise ArgumentError("color and rate describe a raw file; other video carries its own")
-    connection = Connection(source, timeout, {name: str(value) for name, value in (options or {}).items()}, interrupter)
     try:
-        return VideoReader(CodedVideo(connection, as_stored, threads), selection, interrupter)
+        return VideoReader(CodedVideo(connection, as_stored, threads), selection, connection)
     except BaseException:
-        interrupter.close()
+        connection.interrupter.close()
         raise
