@@ -1,5 +1,7 @@
 """Staying level with a live source that sends faster than it can be decoded."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
