@@ -192,3 +192,27 @@ def test_a_vendors_binary_says_to_bring_its_source(tmp_path, name, start, vendor
     (tmp_path / name).write_bytes(start + bytes(range(256)))
     with pytest.raises(visoc.ModelError, match=f"{vendor}.*bring the ONNX or Caffe"):
         visoc.load(tmp_path / name)
+
+
+def _reading(net, op, *inputs, **attributes):
+    return net(op, net.input([1, 4, 6, 6]), *inputs, **attributes)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda net: _reading(net, "Conv", np.ones((8, 3, 1, 1))), "take 3 channels, but its input has 4"),
+        (lambda net: _reading(net, "Conv", np.ones((7, 2, 1, 1)), group=2), "cannot form 2 group"),
+        (lambda net: _reading(net, "Conv", np.ones((8, 4, 1, 1)), kernel_shape=[3, 3]), "kernel_shape"),
+        (lambda net: _reading(net, "ConvTranspose", np.ones((4, 8, 1, 1)), np.ones(4)), "8 channels, but a bias"),
+        (lambda net: net("Gemm", _reading(net, "Flatten"), np.ones((144, 5)), np.ones(4)), "bias of shape"),
+        (lambda net: _reading(net, "QuantizeLinear", np.ones(3)), "3 scales for the axis 1"),
+        (lambda net: _reading(net, "QuantizeLinear", np.ones(4), np.zeros(2, np.uint8)), "zero points of shape"),
+        (lambda net: _reading(net, "QuantizeLinear", np.full(4, np.nan)), "must be finite"),
+        (lambda net: net.quantised(net("Relu", net.quantised(net.input([1 << 24, 4, 6, 6])))), "2 GiB"),
+    ],
+)
+def test_layers_that_do_not_fit_together_are_refused_at_load(build, message):
+    net = Net()
+    with pytest.raises(visoc.ModelError, match=message):
+        visoc.load(net.model(build(net)))

@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from visoc.base.arrays import Array
 from visoc.base.errors import ModelError
+from visoc.graph.consistency import check_node
 from visoc.graph.custom import CustomLayer, check_registered, is_custom
 from visoc.graph.ir import SILU, Graph, Node
 
@@ -95,6 +96,7 @@ def infer_and_fold(graph: Graph) -> Graph:
             raise ModelError(f"a {node.kind} layer has no output of its own: {node.outputs}")
         known.update(filter(None, node.outputs))
         graph.types.update(_infer(graph, node))
+        check_node(graph, node)
         if (values := _fold(graph, node)) is not None:
             graph.constants.update(zip(node.outputs, values, strict=True))
         elif _changes_nothing(graph, node) and node.output not in pinned:

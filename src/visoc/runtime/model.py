@@ -79,7 +79,8 @@ class Model:
                     f"the recipe makes pictures of shape {self.preprocess.shape}, but the model takes {shape}"
                 )
             if recipe.head.kind in get_args(KernelKind):
-                shapes = {name: graph.shape(name) for name in recipe.head.tensors if graph.is_float(name)}
+                made = graph.producers().keys() & recipe.head.tensors
+                shapes = {name: graph.shape(name) for name in made if graph.is_float(name)}
                 self.decoder = Decoder(recipe.head, shapes, self.preprocess.size, recipe.labels, target)
         network = Network(graph, recipe.head.tensors if self.decoder else (), self.threads, target, shared=not target)
         if network.plan and not target:

@@ -9,6 +9,7 @@ import numpy as np
 
 from visoc.base.arrays import Array, aligned_empty
 from visoc.base.errors import ModelError
+from visoc.base.limits import MAX_ARENA_BYTES
 from visoc.engine.plan import Forms, Plan, Stage, Workspace
 from visoc.graph.ir import Graph
 from visoc.graph.layers import Import
@@ -55,6 +56,8 @@ class Network:
         self._constants = {name: graph.constants[name] for name in graph.outputs if name in graph.constants}
         self._shapes = {name: graph.shape(name) for part in self.segments for name in (*read_by(part), *made_by(part))}
         self.batch = graph.shape(graph.inputs[0])[0] if self.plan else 0
+        if self.plan and self.batch * (self.plan.buffers.arena_bytes + self.plan.scratch_bytes) > MAX_ARENA_BYTES:
+            raise ModelError(f"a fixed batch of {self.batch} needs more than the limit of 2 GiB of working memory")
         self._schedules: dict[object, list[Stage | Session]] = {}
         self._threads = threads
         weakref.finalize(self, arenas.free_idle)
