@@ -123,7 +123,7 @@ def test_a_stalled_source_started_and_stopped_many_times_leaves_nothing(silent, 
     threads, descriptors = held()
     for number in range(times):
         with Pipeline() as pipeline:
-            pipeline.add_camera(f"rtsp://127.0.0.1:{silent}/live", timeout=600)
+            pipeline.add_camera(f"rtsp://127.0.0.1:{silent}/live", timeout=2)
             time.sleep(number % 3 * 0.01)
     wait_until(lambda: held()[0] <= threads and held()[1] <= descriptors)
 

@@ -76,7 +76,8 @@ class Camera:
             stream = container.add_stream(
                 "libx264", self.rate, {"preset": "ultrafast", "tune": "zerolatency", "g": "10"}
             )
-            stream.width, stream.height, stream.thread_count = *size, 1
+            context = stream.codec_context
+            context.width, context.height, context.thread_count = *size, 1
             while not self._closed.wait(due - time.monotonic()) and not self.absent and size == self.size:
                 due += 1 / self.rate
                 if not self.stalled:

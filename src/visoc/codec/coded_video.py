@@ -11,7 +11,7 @@ from pathlib import Path
 
 from visoc.base.errors import ArgumentError, MediaError
 from visoc.codec.addresses import is_live
-from visoc.codec.demuxer import Connection, Demuxer
+from visoc.codec.demuxer import Connection, Demuxer, as_fraction
 from visoc.codec.frame_index import FrameIndex, Stretch, find_origin, index_frames, seconds
 from visoc.codec.playhead import Playhead
 from visoc.codec.presentation import Presenter
@@ -35,7 +35,8 @@ class CodedVideo:
         self._is_file = not is_live(connection.source) and Path(connection.source).is_file()
         self._head = Playhead(connection, threads, hasty=self._is_file)
         demuxer = self._head.demuxer
-        self._present = Presenter(demuxer.stream.codec_context, demuxer.stream.sample_aspect_ratio, as_stored)
+        aspect = as_fraction(demuxer.stream.sample_aspect_ratio)
+        self._present = Presenter(demuxer.stream.codec_context, aspect, as_stored)
         self.corrections = self._present.corrections
         self.name, self.live, self.codec = demuxer.name, demuxer.live, demuxer.codec
         self.rate, self.duration, self._tick = demuxer.rate, demuxer.duration, demuxer.tick

@@ -31,8 +31,9 @@ class Decoding:
         context.thread_type = "AUTO" if self.hasty else "SLICE"
         context.thread_count = budget if self.hasty or context.name != "h264" else 1  # its slice threads hide damage
         # Without "unaligned", a stream's left crop is cut down to what keeps rows aligned.
-        options = {"flags": "+unaligned", "max_pixels": str(MAX_VIDEO_PIXELS)}
-        context.options = options | ({"err_detect": "explode"} if self.hasty or self._is_jpeg else {})
+        context.options = {"flags": "+unaligned", "max_pixels": str(MAX_VIDEO_PIXELS)}
+        if self.hasty or self._is_jpeg:
+            context.options["err_detect"] = "explode"
         self.context, self.damaged, self.failures = context, 0, 0
 
     def decode(self, packet: av.Packet[Any] | None) -> list[av.VideoFrame]:

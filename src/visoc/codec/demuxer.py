@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import av
 import av.format
@@ -19,14 +21,14 @@ from visoc.base.files import PathLike, file_errors
 from visoc.base.limits import MAX_RATE, MAX_VIDEO_PIXELS
 from visoc.codec.addresses import display_name, is_camera, is_live
 from visoc.codec.catching_up import CatchingUp
-from visoc.codec.interrupts import Interrupter
+from visoc.codec.interrupts import Interrupter, NetworkThread
+
+T = TypeVar("T")
 
 DEFAULT_RATE = 25
 DEFAULT_TIMEOUT = 10
 _DURATION_SLACK = 0.25  # seconds by which an honest header may overstate
 _TEXT_AS_VIDEO = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would draw any text file as terminal art
-# Cameras write tags in any encoding. PyAV 18 must be told to bear that; later ones do, and lack the option.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 # UDP loses packets on a busy machine, and FFmpeg would study a stream for five seconds before its first frame.
 _LIVE_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "500000"}
 
@@ -51,18 +53,28 @@ def check_readable(path: PathLike) -> None:
             Path(path).open("rb").close()
 
 
+def as_fraction(ratio: av.AVRational) -> Fraction | None:
+    return Fraction(ratio.numerator, ratio.denominator) if ratio else None
+
+
 class Demuxer:
     """`timed` says that pictures carry their own times. After the last packet, `cut_short` says if more were due."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._remote = connection, is_live(connection.source)
-        self.name, self.container = display_name(connection.source), self._open()
+        self._resources = ExitStack()
+        self._network = NetworkThread(connection.interrupter, self._resources) if self._remote else None
+        try:
+            self.name, self.container = display_name(connection.source), self._open()
+        except BaseException:
+            self.close()
+            raise
         stream, format = self.container.streams.best("video"), self.container.format
         if not isinstance(stream, av.VideoStream) or format.name in _TEXT_AS_VIDEO or not stream.codec_context:
-            self.container.close()
             known = stream is None or format.name in _TEXT_AS_VIDEO
+            self.close()
             raise MediaError(f"cannot read {self.name}: {'it holds no video' if known else 'its codec is unknown'}")
-        self.stream, self.tick = stream, Fraction(stream.time_base or 1)
+        self.stream, self.tick = stream, as_fraction(stream.time_base) or Fraction(1)
         self.codec: str = stream.codec_context.codec.canonical_name
         self.duration = self.container.duration / av.time_base if self.container.duration else None
         self.live = self._remote and not self.duration
@@ -82,6 +94,9 @@ class Demuxer:
         self.cut_short, self._jumped = False, False
         self.shown = 0  # packets so far that no edit list hides
 
+    def _call(self, call: Callable[[], T]) -> T:
+        return self._network.wait_for(call) if self._network else call()
+
     def _open(self) -> av.container.InputContainer:
         source = self._connection.source
         name, start = display_name(source), time.monotonic()
@@ -92,15 +107,14 @@ class Demuxer:
         # The prefix keeps a name with a colon from being read as a protocol.
         location, format = str(source) if self._remote else f"file:{os.fspath(source)}", "v4l2" * is_camera(source)
 
+        resources, timeout = self._resources, self._connection.timeout if self._remote else None
+
         def connect() -> av.container.InputContainer:
-            timeout = self._connection.timeout if self._remote else None
-            opened = av.open(location, "r", format or None, options, timeout=timeout, **_ANY_TAGS)
-            assert isinstance(opened, av.container.InputContainer)
-            return opened
+            return resources.enter_context(av.open(location, "r", format or None, options, timeout=timeout))
 
         try:
-            return self._connection.interrupter.wait_for(connect) if self._remote else connect()
-        except (av.FFmpegError, ValueError) as error:
+            return self._call(connect)
+        except (av.FFmpegError, ValueError, InterruptedError) as error:
             cause = getattr(error, "strerror", "bad address")
         if not self._remote:
             cause = "it is not a video, or it is cut short"
@@ -118,8 +132,8 @@ class Demuxer:
         packets, since = self.container.demux(), time.monotonic()
         while True:
             try:
-                packet = self._connection.interrupter.wait_for(lambda: next(packets, None))
-            except (av.FFmpegError, IndexError):
+                packet = self._call(lambda: next(packets, None))
+            except (av.FFmpegError, IndexError, InterruptedError):
                 packet, self.cut_short = None, True
             if silence := self._silence(self.name, since):
                 raise silence
@@ -172,10 +186,10 @@ class Demuxer:
         """Go to about the last key frame before `stamp`, if the container can."""
         self._jumped = True
         try:
-            self.container.seek(stamp, stream=self.stream)
-        except av.FFmpegError:
+            self._call(partial(self.container.seek, stamp, stream=self.stream))
+        except (av.FFmpegError, InterruptedError):
             return False
         return True
 
     def close(self) -> None:
-        self.container.close()
+        (self._network or self._resources).close()

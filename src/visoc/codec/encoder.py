@@ -138,7 +138,7 @@ class Encoder:
         if min(width, height) < (least := CODECS[encoding.codec].smallest_side):
             raise MediaError(f"{encoding.codec} takes frames of at least {least}x{least}, not {width}x{height}")
         context.width, context.height, context.pix_fmt = width, height, encoding.pixels
-        context.options, context.time_base = encoding.options(width, bare), _TICK
+        context.options, context.time_base = {**encoding.options(width, bare)}, _TICK
         context.framerate = Fraction(encoding.rate).limit_denominator(1001)
         context.thread_count = thread_budget(encoding.threads)
         context.thread_type = "SLICE" if encoding.low_delay else "FRAME"

@@ -1,69 +1,71 @@
-"""Ending a wait inside FFmpeg: from another thread, or by Ctrl-C.
+"""Leaving a wait inside FFmpeg: at another thread's word, or by Ctrl-C.
 
-PyAV has timeouts but no way to cancel. While FFmpeg waits for the network, it asks ten times a second whether the
-timeout has passed, and PyAV answers from `time.monotonic`. So each thread gets a clock of its own there, which
-tells the true time until it is made to race. Should PyAV change, a wait merely lasts until its timeout.
+PyAV has timeouts but no way to cancel. So a connection's calls run on a thread of its own, which the caller can walk
+away from. That thread closes the connection and ends when its call does: with the next packet, or at the timeout.
 """
 
-import itertools
 import threading
-import time
+import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
+from contextlib import ExitStack, suppress
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
-import av.container.core
-
 T = TypeVar("T")
+_Calls = SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
 
-
-class _Clock(threading.local):
-    monotonic = time.monotonic  # no Python may run in the callback, which would swallow a KeyboardInterrupt
-
-
-_clock = vars(av.container.core)["time"] = _Clock()
+_CLOSING_SECONDS = 0.1  # a healthy stream's next packet comes sooner
 
 
 class Interrupter:
-    """Runs calls that may wait for a network. After `interrupt`, the present one and all later ones time out."""
+    """After `interrupt`, which any thread may call, the present wait and all later ones end at once."""
 
     def __init__(self) -> None:
-        self.interrupted = False
-        self._lock = threading.Lock()
-        self._waiting: dict[str, Any] = {}  # the attributes of the waiting thread's clock
-        self._helper: ThreadPoolExecutor | None = None
+        self.signal: Future[None] = Future()
+
+    @property
+    def interrupted(self) -> bool:
+        return self.signal.done()
 
     def interrupt(self) -> None:
-        """Any thread may call this."""
-        with self._lock:
-            self.interrupted = True
-            self._waiting["monotonic"] = itertools.count(1e12, 1e6).__next__
+        with suppress(InvalidStateError):
+            self.signal.set_result(None)
 
-    def _run(self, call: Callable[[], T]) -> T:
-        with self._lock:
-            self._waiting = vars(_clock)
-        try:
-            if self.interrupted:
-                self.interrupt()
-            return call()
-        finally:
-            with self._lock:
-                self._waiting.clear()
-                self._waiting = {}
+
+def _serve(calls: _Calls, resources: ExitStack) -> None:
+    with resources:
+        for call, outcome in iter(calls.get, None):
+            try:
+                outcome.set_result(call())
+            except Exception as error:
+                outcome.set_exception(error)
+
+
+class NetworkThread:
+    """Makes one connection's calls, and closes `resources` after the last."""
+
+    def __init__(self, interrupter: Interrupter, resources: ExitStack) -> None:
+        self._interrupter, self._calls = interrupter, _Calls()
+        self._thread = threading.Thread(None, _serve, "visoc-network", (self._calls, resources), daemon=True)
+        self._thread.start()
+        self._end = weakref.finalize(self, self._calls.put, None)
 
     def wait_for(self, call: Callable[[], T]) -> T:
-        if threading.current_thread() is not threading.main_thread():
-            return self._run(call)
-        # Signals reach the main thread only while it is in Python.
-        self._helper = self._helper or ThreadPoolExecutor(1, "visoc-network")
-        try:
-            return self._helper.submit(self._run, call).result()
-        except (KeyboardInterrupt, SystemExit):
-            self.interrupt()
-            self.close()
-            raise
+        """Raises `InterruptedError` once interrupted."""
+        outcome: Future[T] = Future()
+        if not self._interrupter.interrupted:
+            self._calls.put((call, outcome))
+            try:
+                wait([outcome, self._interrupter.signal], return_when=FIRST_COMPLETED)  # type: ignore[arg-type]
+            except BaseException:  # a signal; the call's packet is lost, so the stream cannot go on
+                self._interrupter.interrupt()
+                raise
+        if not outcome.done():
+            raise InterruptedError
+        return outcome.result()
 
     def close(self) -> None:
-        if self._helper:
-            self._helper.shutdown()
-            self._helper = None
+        if self._end.alive:
+            self._end()
+            self._thread.join(_CLOSING_SECONDS)

@@ -109,7 +109,6 @@ class VideoReader:
 
     def _release(self) -> None:
         self._frames = iter(())
-        self._interrupter.close()
         self._video.close()
 
     def close(self) -> None:
@@ -158,8 +157,4 @@ def read_video(
         return VideoReader(RawVideo(source, RawLayout.of(source, size, format, color), rate), selection, connection)
     if color or rate:
         raise ArgumentError("color and rate describe a raw file; other video carries its own")
-    try:
-        return VideoReader(CodedVideo(connection, as_stored, threads), selection, connection)
-    except BaseException:
-        connection.interrupter.close()
-        raise
+    return VideoReader(CodedVideo(connection, as_stored, threads), selection, connection)

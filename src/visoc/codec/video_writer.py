@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
@@ -31,7 +32,7 @@ _PROTOCOLS = {
 _MP4_WHOLE = {"movflags": "+faststart"}  # plays while it downloads
 # Written in fragments that play as they stand, and made an ordinary file on closing.
 _MP4_GROWING = {"movflags": "+hybrid_fragmented+delay_moov", "frag_duration": "1000000"}
-_GROWING = {"flush_packets": "1", "cluster_time_limit": "1000"}
+_MKV_GROWING = {"cluster_time_limit": "1000"}
 
 
 class Output(Protocol):
@@ -43,11 +44,19 @@ class Output(Protocol):
 
 
 class _Muxer:
-    def __init__(self, name: str, location: str, format: str, options: dict[str, str], encoding: Encoding) -> None:
-        self._action, self._encoding = f"write {name}", encoding
+    def __init__(
+        self,
+        name: str,
+        location: str,
+        format: str,
+        options: dict[str, str],
+        encoding: Encoding,
+        timeout: float | None = None,
+    ) -> None:
+        self._action, self._encoding, self._timeout = f"write {name}", encoding, timeout
         self._encoder: Encoder | None = None
         with ffmpeg_errors(self._action):
-            self._container = av.open(location, "w", format, container_options=options)
+            self._container = av.open(location, "w", format, container_options=options, timeout=timeout)
 
     def _start(self, first: Frame) -> Encoder:
         stream = self._container.add_stream(
@@ -62,7 +71,13 @@ class _Muxer:
     def write(self, frame: Frame, keyframe: bool) -> None:
         with ffmpeg_errors(self._action):
             self._encoder = self._encoder or self._start(frame)
-            self._container.mux(self._encoder.encode(frame, keyframe))
+            packets, start = self._encoder.encode(frame, keyframe), time.monotonic()
+            try:
+                self._container.mux(packets)
+            except av.FFmpegError:
+                if self._timeout and time.monotonic() - start >= self._timeout:  # RTSP would say "invalid data"
+                    raise MediaError(f"cannot {self._action}: it timed out after {self._timeout:g} s") from None
+                raise
 
     def finish(self) -> None:
         with ffmpeg_errors(self._action):
@@ -152,10 +167,9 @@ def _push(address: str, codec: str | None, timeout: float, settings: dict[str, A
     name, format = display_name(address), _PROTOCOLS.get(address.partition(":")[0].lower())
     if not format:
         raise ArgumentError(f"cannot send video to {name}; the protocols are {', '.join(_PROTOCOLS)}")
-    microseconds = str(round(timeout * 1e6))
-    options = {"rtsp_transport": "tcp", "timeout": microseconds} if format == "rtsp" else {"rw_timeout": microseconds}
+    options = {"rtsp_transport": "tcp"} if format == "rtsp" else {}
     encoding = _encoding(format, codec, {"low_delay": True} | settings)
-    return _Muxer(name, address, format, options | {"flush_packets": "1"}, encoding)
+    return _Muxer(name, address, format, options | {"flush_packets": "1"}, encoding, timeout)
 
 
 def is_uncompressed(path: PathLike) -> bool:
@@ -185,7 +199,9 @@ def write_video(
         place = stack.enter_context(_growing_path(path) if recording else atomic_path(path))
         if not format:
             return VideoWriter(str(path), RawWriter(path, place, codec=codec, **settings), recording, stack)
-        options = dict(_GROWING) if recording else {}
+        options = {"flush_packets": "1"} if recording else {}
+        if format == "matroska" and recording:
+            options |= _MKV_GROWING
         if format in ("mp4", "mov"):
             options |= _MP4_GROWING if recording else _MP4_WHOLE
         output = _Muxer(str(path), f"file:{place}", format, options, _encoding(format, codec, settings))

@@ -90,9 +90,9 @@ class Channel:
     def status(self) -> Status:
         camera, meter = self.camera, self._meter
         with camera.lock:
-            dropped = meter.dropped + self._unread.dropped + sum(above._meter.dropped for above in self._ancestors())
+            feed, meters = camera.feed, (meter, self._unread, *(above._meter for above in self._ancestors()))
+            dropped = feed.skipped + sum(each.dropped for each in meters)
             counts = meter.size, meter.frames, dropped, *meter.rate_and_age()
-            feed = camera.feed
             return Status(
                 camera.name, self.name, camera.state, feed.message, feed.reconnects, *counts, {**meter.seconds}
             )

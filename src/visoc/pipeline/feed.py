@@ -57,6 +57,7 @@ class Feed:
         self._camera, self._sources, self._settings, self._playback = camera, sources, settings, playback
         self.state, self.message, self.reconnects, self.unreadable = "connecting", "", 0, 0
         self.interrupter = Interrupter()
+        self.skipped = 0  # live frames that there was no time to decode
         self._scene = self._sent = 0
         self._last: tuple[float, float] | None = None  # the last live frame's time, and when it came
 
@@ -106,9 +107,13 @@ class Feed:
         yield from ahead
 
     def _open(self, source: Source) -> VideoReader:
-        timeout, options = self._settings.timeout, self._settings.options
         return read_video(
-            source.location, threads=self._threads, timeout=timeout, options=options, interrupter=self.interrupter
+            source.location,
+            timeout=self._settings.timeout,
+            options=self._settings.options,
+            interrupter=self.interrupter,
+            catch_up=True,
+            threads=self._threads,
         )
 
     def _read_video(self, source: Source) -> None:
@@ -165,7 +170,7 @@ class Feed:
 
     def _watch(self, name: str, video: VideoReader) -> int:
         """How many frames the connection gave. Numbers and times go on from one connection to the next."""
-        offset, count = 0.0, 0
+        offset, count, skipped = 0.0, 0, self.skipped
         for count, frame in enumerate(video, 1):
             if count == 1:
                 if self.state == "lost":
@@ -175,6 +180,8 @@ class Feed:
                     self.reconnects += 1
                 self.message, self._scene = "", self._scene + 1
             frame.time = offset + (frame.time or 0)
+            self._sent += skipped + video.skipped - self.skipped
+            self.skipped = skipped + video.skipped
             self._last = frame.time, time.monotonic()
             self._send(name, self._sent, frame, True, video.rate)
         return count

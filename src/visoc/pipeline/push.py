@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import logging
-import socket
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from visoc.base.errors import MediaError
-from visoc.codec.addresses import display_name, is_address
+from visoc.codec.addresses import is_address
 from visoc.codec.video_writer import VideoWriter, write_video
 from visoc.pipeline.arguments import SettingError
 from visoc.pipeline.drawing import picture
@@ -30,22 +29,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 _PROTOCOLS = ("rtsp", "rtsps", "rtmp", "rtmps", "srt", "udp", "tcp")
-_PORTS = {"rtsp": 554, "rtsps": 322, "rtmp": 1935, "rtmps": 443}
 _TIMEOUT, _CLOSING_SECONDS = 2, 0.3
-
-
-def _check_answers(address: str) -> None:
-    """PyAV holds the GIL while it connects, so a server that is away or silent would stall every camera."""
-    try:
-        url = urlsplit(address)
-        if url.scheme in _PORTS:
-            with socket.create_connection((url.hostname, url.port or _PORTS[url.scheme]), _TIMEOUT) as connection:
-                if url.scheme == "rtsp":
-                    connection.sendall(b"OPTIONS * RTSP/1.0\r\nCSeq: 1\r\n\r\n")
-                    connection.recv(1024)
-    except (OSError, ValueError) as error:
-        cause = error.strerror or error if isinstance(error, OSError) else "it is not a valid address"
-        raise MediaError(f"cannot write {display_name(address)}: {cause}") from None
 
 
 @dataclass(eq=False, repr=False)
@@ -117,7 +101,6 @@ class _Sender(ThreadLeg):
     def _send(self, item: Item) -> None:
         try:
             if not self._video:
-                _check_answers(self._address)
                 settings = self._sink.encoding(self._channel, item)
                 self._video = self._connection.enter_context(write_video(self._address, timeout=_TIMEOUT, **settings))
             self._video.write(picture(item, self._sink.draw))
