@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 
 @contextmanager
@@ -28,6 +29,8 @@ def _keep_until_input_ends():
     assert hasattr(Node, "start_api_server")
     Node.start_api_server = lambda *_, **__: None
     with tempfile.TemporaryDirectory(prefix="ray") as folder:
+        os.environ["RAY_TMPDIR"] = folder  # or its address would replace that of the user's own cluster
+        (Path(folder) / "ray").mkdir()
         cluster = Cluster()
         try:
             for _ in range(2):
