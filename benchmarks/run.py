@@ -8,17 +8,10 @@ import sys
 from pathlib import Path
 
 SUITES = [
-    "preprocess",
-    "images",
-    "tensors",
-    "vision",
-    "inference",
-    "device",
-    "video",
-    "footprint",
-    "export",
-    "accuracy",
-]
+    "preprocess", "images", "tensors", "vision", "media", "inference", "device", "video", "cameras", "batch",
+    "footprint", "export",
+]  # fmt: skip
+ONLY_IF_NAMED = ["accuracy", "live_cameras", "endurance"]
 
 
 def rerun_as_avx2():
@@ -33,12 +26,12 @@ if __name__ == "__main__":
     sys.modules["openvino_telemetry"] = None  # so that the peers report nothing to their makers
     os.environ["NNCF_CI"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all but accuracy by default")
+    parser.add_argument("suites", nargs="*", help=f"{', '.join(SUITES)} by default; also {', '.join(ONLY_IF_NAMED)}")
     parser.add_argument("--models", nargs="+")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--avx2", action="store_true", help="hide later instructions from visoc and its peers alike")
     options = parser.parse_args()
     if options.avx2:
         rerun_as_avx2()
-    for suite in options.suites or SUITES[:-1]:
+    for suite in options.suites or SUITES:
         importlib.import_module(suite).main(options)
