@@ -107,13 +107,15 @@ def info(
     labels: LabelFile = None,
 ) -> None:
     """Describe a model, a picture, a video or this machine. A model's recipe is YAML that --recipe takes back."""
-    from visoc.tools.describe import describe_machine, model_as_yaml
     from visoc.tools.describe_media import describe_media
+
+    if name is not None and (facts := describe_media(name)):
+        display.facts(facts)
+        return
+    from visoc.tools.describe import describe_machine, model_as_yaml  # media need none of its imports
 
     if name is None and recipe is None:
         display.facts(describe_machine())
-    elif name is not None and (facts := describe_media(name)):
-        display.facts(facts)
     else:
         model = visoc.load(name, weights=weights, preset=preset, recipe=recipe, size=parse_size(size), labels=labels)
         sys.stdout.buffer.write(model_as_yaml(model).encode())  # UTF-8 in any locale, so that it reads back
