@@ -69,7 +69,7 @@ def prepare(folder):
 def footprint(process):
     status = dict(line.split(":", 1) for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
     descriptors = len(list(Path(f"/proc/{process.pid}/fd").iterdir()))
-    return f"{int(status['VmRSS'].split()[0]) / 1024:.1f}", int(status["Threads"]), descriptors
+    return f"{int(status['RssAnon'].split()[0]) / 1024:.1f}", int(status["Threads"]), descriptors
 
 
 def watch(process, made, page):
@@ -98,4 +98,4 @@ def main(_options):
                 process.send_signal(signal.SIGTERM)
         for camera in made:
             camera.close()
-    show("Four RTSP cameras", ["minute", "resident MB", "threads", "descriptors", "frames", "reconnects"], rows)
+    show("Four RTSP cameras", ["minute", "private MB", "threads", "descriptors", "frames", "reconnects"], rows)

@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 
 SIDE = 416
+writing = threading.Lock()
 model, output, *videos = sys.argv[1:]
 cv2.setNumThreads(1)  # the videos already fill the cores
 options = onnxruntime.SessionOptions()
@@ -32,7 +33,8 @@ def watch(video, lines):
         boxes = np.hstack([(table[:, :2] + grid[:, :2]) * grid[:, 2:] - sizes / 2, sizes]) / scale
         kept = cv2.dnn.NMSBoxesBatched(boxes, scores, classes, 0.25, 0.45)
         found = [{"box": boxes[k].tolist(), "score": float(scores[k]), "class": int(classes[k])} for k in kept]
-        lines.write(json.dumps({"source": video, "detections": found}) + "\n")
+        with writing:
+            lines.write(json.dumps({"source": video, "detections": found}) + "\n")
 
 
 with open(output, "w") as file:  # noqa: PTH123

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.cameras import wait_until
 from support.graphs import Net
 
 import visoc
@@ -119,7 +120,7 @@ def test_processes_map_one_copy_of_the_weights_and_closing_unmaps_it(start, heav
         assert model.memory.weights >= 512 * 1024
         model.save(tmp_path / "again.onnx")
         expected = model.forward(x := random.normal(0, 1, (1, 512, 4, 4)))
-    assert mapped_weights() <= before
+    wait_until(lambda: mapped_weights() <= before)  # a helper thread that woke late may still hold the last run
     with pytest.raises(visoc.ModelError, match="closed"):
         model.forward(x)
     with visoc.load(tmp_path / "again.onnx") as again:

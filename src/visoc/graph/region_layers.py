@@ -23,7 +23,7 @@ def _suppress(boxes: Array, iou: float, most: int) -> list[int]:
 
 def _proposal(inputs: list[Array], given: dict[str, Any], _: object) -> list[Array]:
     """Rows of (0, x1, y1, x2, y2), and their scores, best first. Rows that are left over are zero."""
-    scores, offsets, (height, width, zoom) = inputs[0][0], inputs[1][0], np.append(inputs[2].ravel(), 1)[:3]
+    scores, offsets, (height, width, zoom) = inputs[0][0], inputs[1][0], [*inputs[2].ravel().tolist(), 1][:3]
     anchors = np.array(given["anchors"], np.float32).reshape(-1, 4)
     cells = np.indices(scores.shape[1:], np.float32)[::-1].reshape(2, -1).T[:, None] * given["stride"]
     sides = anchors[:, 2:] - anchors[:, :2] + 1
