@@ -6,6 +6,7 @@ FFmpeg gives the planes as they are stored. Pillow's libjpeg is the quicker at a
 from fractions import Fraction
 
 import av
+import numpy as np
 from PIL import Image, JpegImagePlugin
 
 from visoc.base.limits import MAX_PIXELS
@@ -55,8 +56,11 @@ def deep_jpeg(data: bytes) -> Frame | None:
 def for_jpeg(frame: Frame) -> tuple[Image.Image, str]:
     """A picture for Pillow's encoder, and the subsampling to store it with."""
     layout = frame.pixel_format
-    if layout.model != "yuv":
-        return Image.fromarray(frame.to_array("gray" if layout.model == "gray" else "rgb24")), "4:2:0"
+    if layout.model == "gray":
+        return Image.fromarray(frame.to_array("gray")), "4:2:0"
+    if layout.model == "rgb":  # Pillow views four bytes to a pixel, and would copy three
+        pixels = np.ascontiguousarray(frame.to_array("rgb0"))
+        return Image.frombuffer("RGBX", frame.size, pixels, "raw", "RGBX", 0, 1), "4:2:0"
     planes = convert(frame, "yuv444p", color=_COLOR).planes
     subsampling = {(2, 2): "4:2:0", (2, 1): "4:2:2"}.get(layout.subsampling, "4:4:4")
     return Image.merge("YCbCr", [Image.fromarray(plane) for plane in planes]), subsampling
