@@ -3,7 +3,7 @@
 import statistics
 from functools import partial
 
-from peers import SUBJECTS, openvino_runner
+from peers import SUBJECTS, openvino_runner, subject_named
 from tables import show
 
 import visoc
@@ -32,7 +32,7 @@ def compare(subject, threads):
 
 def main(options):
     for threads in options.threads:
-        rows = [compare(SUBJECTS[name], threads) for name in options.models or DEFAULT_MODELS]
+        rows = [compare(subject_named(name), threads) for name in options.models or DEFAULT_MODELS]
         means = [statistics.geometric_mean(row[column] for row in rows) for column in (-2, -1)]
         header = ["model", "visoc", *PEERS, "x fastest", "x fastest exact"]
         show(f"Inference, ms, {threads} thread(s)", header, [*rows, ("geometric mean", *[""] * 6, *means)])

@@ -69,6 +69,11 @@ SUBJECTS = {
 }
 
 
+def subject_named(name):
+    """One of ours, or any ONNX file that takes pictures."""
+    return SUBJECTS.get(name) or Subject(Path(name).stem, str(Path(name).resolve()), "raw")
+
+
 def _float(_subject, model, _pictures, path):
     """The float model with fixed shapes and folded constants, which is the peers' best case."""
     onnx.save(onnx.shape_inference.infer_shapes(model.graph.to_onnx()), path)

@@ -34,7 +34,8 @@ def quantise_with_onnxruntime(model: Model, tensors: Iterable[Array], path: Path
     feeds = ({model.inputs[0].name: tensor} for tensor in tensors)
     reader = type("Reader", (quantization.CalibrationDataReader,), {"get_next": lambda _: next(feeds, None)})()
     graph = model.graph.to_onnx()
-    body = {name for node in model.graph.ancestors(model.recipe.head.tensors) for name in node.outputs}
+    last = model.recipe.head.tensors or model.graph.outputs
+    body = {name for node in model.graph.ancestors(last) for name in node.outputs}
     for number, node in enumerate(graph.graph.node):
         node.name = f"node{number}"
     tail = [node.name for node in graph.graph.node if node.output[0].removesuffix("/sigmoid") not in body]
