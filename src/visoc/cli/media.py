@@ -102,4 +102,4 @@ def convert(
     if done.failures:
         display.fail(f"{len(done.failures)} file(s) could not be read" if Path(source).is_dir() else done.failures[0])
     if not done.frames:
-        display.fail("no frame lies in the chosen range")
+        display.fail("no frame lies in the chosen range" if start or end < math.inf else "no frame was read")
