@@ -140,9 +140,10 @@ def test_a_stopped_run_resumes_where_it_was(threads):
 def test_idle_workers_sleep():
     chain(10, 4, 3)[0].proceed()
     time.sleep(0.05)
-    before = time.process_time()
+    clocks = [time.pthread_getcpuclockid(each.ident) for each in threading.enumerate() if each.name == "visoc-worker"]
+    before = sum(map(time.clock_gettime, clocks))
     time.sleep(0.3)
-    assert time.process_time() - before < 0.1
+    assert clocks and sum(map(time.clock_gettime, clocks)) - before < 0.1
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from visoc.base.arrays import release_free_memory
 from visoc.base.errors import Error, FileError, MediaError
 from visoc.codec.addresses import is_live
 from visoc.codec.interrupts import Interrupter
@@ -165,6 +166,7 @@ class Feed:
             if self.state == "running" and time.monotonic() - opened > _STEADY_SECONDS:
                 delays = back_off()
             self.message, self.state = cause, "lost"
+            release_free_memory()  # or each connection's decoder leaves new holes in the heap
             if self._playback.stopping.wait(next(delays)):
                 raise _Stopped
 

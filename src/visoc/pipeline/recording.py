@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
+from visoc.base.arrays import release_free_memory
 from visoc.base.files import check_writable, file_errors, write_bytes
 from visoc.codec.stills import encode_image
 from visoc.codec.video_writer import VideoWriter, write_video
@@ -89,6 +90,7 @@ class Record(VideoSink, FolderSink):
             own = item.scene, now is not None and item.frame.size
             if not video or own != kind or (now is not None and _is_due(began, now, self.seconds)):
                 segment.close()
+                release_free_memory()  # or each encoder leaves new holes in the heap
                 path, began, kind = self.new_path(item, ".mp4"), now or 0, own
                 video = segment.enter_context(write_video(path, recording=True, **self.encoding(channel, item)))
             video.write(picture(item, self.draw))
