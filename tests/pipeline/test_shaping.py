@@ -1,11 +1,13 @@
 """Channel settings, against NumPy."""
 
+import time
+
 import numpy as np
 import pytest
 from support.pipelines import detections, noise, rgb, through
 
 import visoc
-from visoc.pipeline import Pipeline
+from visoc.pipeline import Apply, Pipeline
 
 
 def pixels(frame):
@@ -98,6 +100,21 @@ def test_a_cover_is_there_before_the_first_stage_and_stays_in_place_at_a_new_siz
         hidden = np.zeros((48, 64), bool)
         hidden[4:20, 8:24] = True
         assert np.array_equal(pixels(item.frame).max(2) == 0, hidden.repeat(scale, 0).repeat(scale, 1))
+
+
+def test_a_cover_is_measured_on_the_first_frame_though_a_later_one_is_quicker():
+    def slow_at_first(frame):
+        time.sleep(0.2 * (frame.size == (64, 48)))
+        return frame
+
+    pipeline, seen = Pipeline(threads=2), []
+    camera = pipeline.add_camera(covers=[(8, 4, 24, 20)], sinks=[seen.append])
+    steps = camera._shaper.steps()
+    camera._shaper.steps = lambda: [Apply(slow_at_first).start(camera), *steps]
+    with pipeline:
+        for size in (64, 48), (128, 96):
+            camera.push(rgb(noise(size)))
+    assert [np.argwhere(pixels(item.frame).max(2) == 0)[0].tolist() for item in seen] == [[4, 8], [8, 16]]
 
 
 def test_a_cover_on_one_channel_leaves_the_camera_s_picture_whole():

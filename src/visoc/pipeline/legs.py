@@ -116,6 +116,12 @@ class ParallelLeg(Queue):
         self._urgent = not (first and any(step.infers for step in steps))
         self._flights: deque[_Flight] = deque()
         self._turn_queued = self._finishing = False
+        self._source = ""
+        self._opening: _Flight | None = None  # its first frame, while that is being worked on
+
+    def _may_start(self) -> bool:
+        """A source's first frame is never overtaken, since regions in pixels are measured on it."""
+        return bool(self.waiting) and (not self._opening or self.waiting[0][0].source != self._source)
 
     def wake(self) -> None:
         flights = self._flights
@@ -125,7 +131,7 @@ class ParallelLeg(Queue):
                     break
                 self.send(item)
             flights.popleft()
-        if self.waiting and not self._turn_queued and len(flights) < self._width:
+        if self._may_start() and not self._turn_queued and len(flights) < self._width:
             self._queue_turn(self._crew.priority + (self._urgent and self.waiting[0][0].live))
         elif self.ending and not (self.waiting or flights or self.closed):
             self.finish()
@@ -144,14 +150,18 @@ class ParallelLeg(Queue):
     def _turn(self) -> None:
         with self._crew.lock:
             self._turn_queued = False
-            if not self.waiting:
+            if not self._may_start():
                 return
             self._flights.append(flight := _Flight())
             item = self.take()
+            if item.source != self._source:
+                self._source, self._opening = item.source, flight
             self.wake()
         following = self._crew.run_steps(self._steps, item)
         with self._crew.lock:
             flight.item, flight.landed, flight.done = following, True, not self._brief
+            if flight is self._opening:
+                self._opening = None
             if self._brief and not self._finishing:
                 self._finish_landed()
             self.wake()

@@ -1,13 +1,14 @@
 """Covers and mosaics, and the regions that settings name."""
 
 import math
+from collections import OrderedDict
 from collections.abc import Sequence
 
 import numpy as np
 
 from visoc.base.arrays import ceil_div, round_up
 from visoc.base.errors import ArgumentError
-from visoc.base.limits import Size
+from visoc.base.limits import MAX_THREADS, Size
 from visoc.image.compose import paste
 from visoc.image.frame import Frame
 from visoc.image.geometry import crop, fill
@@ -27,12 +28,12 @@ class Regions:
     """
 
     def __init__(self, areas: Sequence[Sequence[float]]) -> None:
-        self._areas, self._first = areas, dict[str, Size]()
+        self._areas, self._first = areas, OrderedDict[str, Size]()
 
     def within(self, source: str, size: Size) -> list[Region]:
-        first = self._first.get(source)
-        if first is None:
-            first, self._first = size, {source: size}
+        first = self._first.setdefault(source, size)
+        if len(self._first) > MAX_THREADS:  # more sources than that cannot be under way at once
+            self._first.popitem(last=False)
         regions = []
         for area in self._areas:
             whole = (1, 1) if max(area) <= 1 else first
