@@ -155,3 +155,11 @@ def test_export_needs_no_compiler(command, files, tmp_path):
     expected = ["CMakeLists.txt", "Makefile", "example.c", "int8.h", "int8.o", "int8.vector"]
     assert sorted(path.name for path in (tmp_path / "board").iterdir()) == expected
     command("export", files / "int8.onnx", "--target", "a53", "-o", "board", fails="choose from cortex-a53")
+
+
+def test_a_file_that_a_users_function_leaves_open_is_flushed_at_exit(command, files, tmp_path):
+    (tmp_path / "rules.py").write_text('log = open("mine.txt", "w")\ndef note(item): print(item.number, file=log)\n')
+    camera = {"source": str(files / "clip.mp4"), "sinks": [{"function": "rules.py:note"}]}
+    (tmp_path / "cameras.yaml").write_text(json.dumps({"cameras": {"door": camera}}))
+    command("pipeline", "cameras.yaml")
+    assert (tmp_path / "mine.txt").read_text().split() == [str(number) for number in range(12)]

@@ -1,6 +1,5 @@
 """The `visoc` command: argument parsing and display, with no logic of its own."""
 
-import gc
 import io
 import os
 import signal
@@ -32,5 +31,3 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(_BROKEN_PIPE)
-    finally:
-        gc.freeze()  # or the interpreter spends 50 ms of its exit on a last collection
