@@ -83,6 +83,23 @@ def test_a_slow_consumer_of_a_camera_has_its_drops_counted(camera):
     assert door.status().dropped >= items[-1].number + 1 - len(items) > 0
 
 
+def test_frames_that_there_was_no_time_to_decode_count_as_dropped(camera, monkeypatch):
+    def key_frames_only(self, packets, rate):
+        for packet in packets:
+            if packet.is_keyframe:
+                yield packet
+            else:
+                self.skipped += 1
+
+    monkeypatch.setattr("visoc.codec.catching_up.CatchingUp.__call__", key_frames_only)
+    pipeline, items = Pipeline(), []
+    door = pipeline.add_camera(camera().address, timeout=30, sinks=[items.append])
+    with pipeline:
+        wait_until(lambda: len(items) >= 3)
+    assert [item.number for item in items] == [stamp_of(item.frame) for item in items]
+    assert door.status().dropped >= items[-1].number + 1 - len(items) > 0
+
+
 @pytest.mark.parametrize("scheme", ["rtsp", "http"])
 def test_a_silent_server_times_out_and_is_named_without_its_password(silent, scheme, caplog):
     pipeline, start = Pipeline(), time.monotonic()

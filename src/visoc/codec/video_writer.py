@@ -26,7 +26,7 @@ CONTAINERS = {
     ".h264": "h264", ".264": "h264", ".h265": "hevc", ".265": "hevc", ".hevc": "hevc",
 }  # fmt: skip
 _OWN_CODECS = {"h264": "h264", "hevc": "h265"}
-_PROTOCOLS = {
+PROTOCOLS = {
     "rtsp": "rtsp", "rtsps": "rtsp", "rtmp": "flv", "rtmps": "flv", "srt": "mpegts", "udp": "mpegts", "tcp": "mpegts",
 }  # fmt: skip
 _MP4_WHOLE = {"movflags": "+faststart"}  # plays while it downloads
@@ -164,9 +164,9 @@ def _encoding(format: str, codec: str | None, settings: dict[str, Any]) -> Encod
 
 
 def _push(address: str, codec: str | None, timeout: float, settings: dict[str, Any]) -> Output:
-    name, format = display_name(address), _PROTOCOLS.get(address.partition(":")[0].lower())
+    name, format = display_name(address), PROTOCOLS.get(address.partition(":")[0].lower())
     if not format:
-        raise ArgumentError(f"cannot send video to {name}; the protocols are {', '.join(_PROTOCOLS)}")
+        raise ArgumentError(f"cannot send video to {name}; the protocols are {', '.join(PROTOCOLS)}")
     options = {"rtsp_transport": "tcp"} if format == "rtsp" else {}
     encoding = _encoding(format, codec, {"low_delay": True} | settings)
     return _Muxer(name, address, format, options | {"flush_packets": "1"}, encoding, timeout)

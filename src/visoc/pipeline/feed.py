@@ -165,14 +165,15 @@ class Feed:
                 _log.warning("%s: %s; trying again until it is back", self._camera, cause)
             if self.state == "running" and time.monotonic() - opened > _STEADY_SECONDS:
                 delays = back_off()
+            if self.state == "running":
+                release_free_memory()  # or each connection's decoder leaves new holes in the heap
             self.message, self.state = cause, "lost"
-            release_free_memory()  # or each connection's decoder leaves new holes in the heap
             if self._playback.stopping.wait(next(delays)):
                 raise _Stopped
 
     def _watch(self, name: str, video: VideoReader) -> int:
         """How many frames the connection gave. Numbers and times go on from one connection to the next."""
-        offset, count, skipped = 0.0, 0, self.skipped
+        offset, count, counted = 0.0, 0, 0
         for count, frame in enumerate(video, 1):
             if count == 1:
                 if self.state == "lost":
@@ -182,8 +183,9 @@ class Feed:
                     self.reconnects += 1
                 self.message, self._scene = "", self._scene + 1
             frame.time = offset + (frame.time or 0)
-            self._sent += skipped + video.skipped - self.skipped
-            self.skipped = skipped + video.skipped
+            gap, counted = video.skipped - counted, video.skipped
+            self.skipped += gap
+            self._sent += gap  # so that the frames' numbers show it
             self._last = frame.time, time.monotonic()
             self._send(name, self._sent, frame, True, video.rate)
         return count

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from visoc.base.errors import MediaError
 from visoc.codec.addresses import is_address
-from visoc.codec.video_writer import VideoWriter, write_video
+from visoc.codec.video_writer import PROTOCOLS, VideoWriter, write_video
 from visoc.pipeline.arguments import SettingError
 from visoc.pipeline.drawing import picture
 from visoc.pipeline.feed import back_off
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
-_PROTOCOLS = ("rtsp", "rtsps", "rtmp", "rtmps", "srt", "udp", "tcp")
 _TIMEOUT, _CLOSING_SECONDS = 2, 0.3
 
 
@@ -40,8 +39,8 @@ class Push(VideoSink):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not is_address(self.address) or self.address.partition(":")[0].lower() not in _PROTOCOLS:
-            raise SettingError(("address",), f"it should be an address in one of {', '.join(_PROTOCOLS)}")
+        if not is_address(self.address) or self.address.partition(":")[0].lower() not in PROTOCOLS:
+            raise SettingError(("address",), f"it should be an address in one of {', '.join(PROTOCOLS)}")
         self._taken: set[str] = set()
 
     def __repr__(self) -> str:
